@@ -1,0 +1,43 @@
+"""Builds the Cython modules in ext/. With FASTMR_SANITIZE=1 they are built for ASan and UBSan."""
+
+import os
+from pathlib import Path
+
+from Cython.Build import cythonize
+from setuptools import Extension, setup
+
+SANITIZERS = ["-fsanitize=address,undefined", "-fno-sanitize-recover=all"]
+if os.environ.get("FASTMR_SANITIZE"):
+    compile_flags, link_flags = ["-O1", "-g1", "-UNDEBUG", "-fno-wrapv", *SANITIZERS], SANITIZERS
+else:
+    compile_flags, link_flags = ["-O2", "-g1"], []
+
+NATIVE = Path("ext/fastmr/_native")
+extensions = [
+    Extension(
+        f"fastmr._native.{source.stem}",
+        [str(source)],
+        include_dirs=[str(NATIVE)],
+        depends=[str(header) for header in sorted(NATIVE.glob("*.h"))],
+        extra_compile_args=compile_flags,
+        extra_link_args=link_flags,
+    )
+    for source in sorted(NATIVE.glob("*.pyx"))
+]
+
+setup(
+    ext_modules=cythonize(
+        extensions,
+        include_path=["ext"],
+        build_dir="build/cython",
+        compiler_directives={
+            "language_level": 3,
+            "boundscheck": False,
+            "wraparound": False,
+            "cdivision": True,
+            "initializedcheck": False,
+            "auto_pickle": False,
+        },
+    ),
+    options={"build_ext": {"parallel": os.cpu_count()}},
+)

@@ -1,0 +1,110 @@
+"""MapReduce for Python. The names in `__all__`, and `fastmr.jobs`, are the whole public interface.
+
+Each name is imported on first use, so that a worker or a small job pays only for what it needs.
+"""
+
+from importlib import import_module
+from typing import TYPE_CHECKING, Any
+
+__version__ = "0.1.0"
+
+if TYPE_CHECKING:
+    from fastmr._native.keys import Descending
+    from fastmr._native.partition import hash_key
+    from fastmr.checking import check
+    from fastmr.errors import Error, InputError, JobError, UsageError
+    from fastmr.formats.base import Input, Output, Split
+    from fastmr.formats.csv import Csv, CsvOutput
+    from fastmr.formats.items import Items
+    from fastmr.formats.jsonl import JsonLines
+    from fastmr.formats.pairs import Pairs
+    from fastmr.formats.parquet import Parquet, ParquetOutput
+    from fastmr.formats.raw import RawOutput
+    from fastmr.formats.records import Records
+    from fastmr.formats.text import Text
+    from fastmr.formats.wholefiles import WholeFiles
+    from fastmr.job import Job, Mapped
+    from fastmr.mappers import Grep, Lines, Words
+    from fastmr.pipeline import Pipeline
+    from fastmr.result import Result
+    from fastmr.task.broadcast import Broadcast
+    from fastmr.task.context import context, counter
+
+_HOMES = {
+    "Broadcast": "task.broadcast",
+    "Csv": "formats.csv",
+    "CsvOutput": "formats.csv",
+    "Descending": "_native.keys",
+    "Error": "errors",
+    "Grep": "mappers",
+    "Input": "formats.base",
+    "InputError": "errors",
+    "Items": "formats.items",
+    "Job": "job",
+    "JobError": "errors",
+    "JsonLines": "formats.jsonl",
+    "Lines": "mappers",
+    "Mapped": "job",
+    "Output": "formats.base",
+    "Pairs": "formats.pairs",
+    "Parquet": "formats.parquet",
+    "ParquetOutput": "formats.parquet",
+    "Pipeline": "pipeline",
+    "RawOutput": "formats.raw",
+    "Records": "formats.records",
+    "Result": "result",
+    "Split": "formats.base",
+    "Text": "formats.text",
+    "UsageError": "errors",
+    "WholeFiles": "formats.wholefiles",
+    "Words": "mappers",
+    "check": "checking",
+    "context": "task.context",
+    "counter": "task.context",
+    "hash_key": "_native.partition",
+}
+
+__all__ = [
+    "Broadcast",
+    "Csv",
+    "CsvOutput",
+    "Descending",
+    "Error",
+    "Grep",
+    "Input",
+    "InputError",
+    "Items",
+    "Job",
+    "JobError",
+    "JsonLines",
+    "Lines",
+    "Mapped",
+    "Output",
+    "Pairs",
+    "Parquet",
+    "ParquetOutput",
+    "Pipeline",
+    "RawOutput",
+    "Records",
+    "Result",
+    "Split",
+    "Text",
+    "UsageError",
+    "WholeFiles",
+    "Words",
+    "check",
+    "context",
+    "counter",
+    "hash_key",
+]
+
+
+def __getattr__(name: str) -> Any:
+    if name not in _HOMES:
+        raise AttributeError(f"module 'fastmr' has no attribute {name!r}")
+    value = globals()[name] = getattr(import_module(f"fastmr.{_HOMES[name]}"), name)
+    return value
+
+
+def __dir__() -> list[str]:
+    return __all__

@@ -1,0 +1,48 @@
+"""What an input and an output must offer. Format objects are pickled and sent to every worker."""
+
+from collections.abc import Iterable
+from typing import IO, Any, NamedTuple, Protocol
+
+Pair = tuple[Any, Any]
+
+
+class Split(NamedTuple):
+    """A part of an input that can be read on its own."""
+
+    path: str = ""
+    """The file, or any label to show in messages."""
+    start: int = 0
+    size: int = 0
+    """Roughly the bytes it holds. Small splits share a task; one of unknown size (0) with no path gets its own."""
+    detail: Any = None
+    """Anything picklable that `read` needs."""
+
+
+class Input:
+    """A source of records. A subclass defines `splits` and `read`."""
+
+    def splits(self, split_size: int) -> Iterable[Split]:
+        """Divide the input, in input order, into splits of about `split_size` bytes."""
+        raise NotImplementedError
+
+    def read(self, split: Split) -> Iterable[Pair]:
+        """Give one split's records as (key, value), the same ones on every call."""
+        raise NotImplementedError
+
+
+class Writer(Protocol):
+    """Writes one part. `close` finishes the part's content and leaves the stream open."""
+
+    def write(self, key: Any, value: Any, /) -> object: ...
+
+    def close(self) -> object: ...
+
+
+class Output:
+    """A way to store pairs. A subclass defines `open`, and `suffix` if its parts have one."""
+
+    suffix: str = ""
+
+    def open(self, stream: IO[bytes]) -> Writer:
+        """Start a part on `stream`. The engine names, syncs and commits the file."""
+        raise NotImplementedError

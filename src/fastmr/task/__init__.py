@@ -1,0 +1,1 @@
+"""Tasks: functions from a spec to a result. Nothing here opens a socket."""

@@ -1,0 +1,146 @@
+"""What a task is given and what it returns. All but `Program` and `Workplace` travel as msgspec messages."""
+
+from collections.abc import Callable, Sequence
+from typing import IO, Any, Literal, NamedTuple, Protocol
+
+from msgspec import Struct
+
+from fastmr.formats.base import Input, Output
+
+Kind = Literal["sample", "map", "reduce"]
+
+
+class Source(NamedTuple):
+    """One input with the mapper that reads it."""
+
+    input: Input
+    mapper: Any = None
+    batched: bool = False
+
+
+class Program(Struct, kw_only=True):
+    """One round's code and settings. It is pickled once, sent once to each host, and unpickled for each attempt."""
+
+    sources: list[Source]
+    output: Output
+    reducers: int
+    reducer: Any = None
+    combiner: Any = None
+    partitioner: Callable[[Any, int], int] | None = None
+    total_order: bool = False
+    sort_values: bool = False
+    skip_bad_records: int = 0
+    profile: bool = False
+    fan_in: int | None = None
+    """Most runs in one merge. None: as many as memory and the open-file limit allow."""
+
+
+class Task(Struct, kw_only=True, omit_defaults=True):
+    """One attempt at one task."""
+
+    kind: Kind
+    index: int
+    attempt: int = 0
+    splits: bytes = b""
+    """Sample and map: a pickled list of (index into `Program.sources`, `Split`)."""
+    sample_records: int = 0
+    """Sample: about how many records to draw."""
+    boundaries: list[bytes] = []
+    """Map, under total order: what `task.sampling.boundaries` chose."""
+    crashed: dict[int, str] = {}
+    """Records (in reduce, keys) to skip because they crashed the interpreter: ordinal in the task -> how it died."""
+
+
+class Segment(NamedTuple):
+    """One partition of one map's output, somewhere in a file on this host."""
+
+    path: str
+    offset: int
+    length: int
+    source: int = -1
+    """The map that wrote it."""
+
+
+class Workplace(Protocol):
+    """What the host lends to one attempt."""
+
+    host: str
+    memory: int
+    """Bytes that the attempt's buffers may take."""
+    folder: str
+    """An empty scratch folder. A map leaves `MAP_OUTPUT` in it and nothing else; the host removes it."""
+    cell: memoryview
+    """Eight writable bytes that outlive a crash: as a native int64, the ordinal of the record in user code, or -1."""
+
+    def segments(self) -> Sequence[Segment]:
+        """Reduce: this partition's segments in map order, once all are on this host. Empty ones may be left out."""
+
+    def open_input(self, path: str) -> IO[bytes] | None:
+        """A seekable stream of an input file that only another host holds; None if this host can open it."""
+
+    def create(self, name: str) -> IO[bytes]:
+        """A file that appears as `name` in the output only if this attempt commits. The task closes it.
+
+        Creating a name again starts that file afresh. Only the names in `Done.files` are committed.
+        """
+
+    def shipped(self, name: str) -> str:
+        """The path on this host of a file sent with `files=`."""
+
+
+MAP_OUTPUT = "map-output"
+
+
+class Skipped(Struct):
+    """A record, or in reduce a key, that was left out."""
+
+    phase: str
+    file: str | None
+    offset: int | None
+    content: str
+    error: str
+
+
+class Progress(Struct):
+    """How far a running attempt has come. If `steps` stands still, so does the attempt."""
+
+    fraction: float
+    steps: int
+    counters: dict[str, int]
+
+
+class HeavyKey(Struct):
+    """One of the keys with the most bytes of values in a task."""
+
+    key: str
+    """Its repr, shortened."""
+    size: int
+
+
+class Done(Struct, kw_only=True, omit_defaults=True, tag=True):
+    """The result of an attempt that succeeded."""
+
+    counters: dict[str, int] = {}
+    seconds: dict[str, float] = {}
+    """Time by activity: `user` (with reading the input), `sort`, `spill`, `shuffle`, `merge`, `output`."""
+    files: list[str] = []
+    """The names given to `Workplace.create` that are to be committed: the part, then side outputs."""
+    digest: int = 0
+    """Map: 63 bits that differ if the output differs."""
+    heavy_keys: list[HeavyKey] = []
+    skipped: list[Skipped] = []
+    sample: list[tuple[bytes, float]] = []
+    """Sample: encoded keys, each with the number of pairs it stands for."""
+    profile: bytes = b""
+    """With `Program.profile`: marshalled pstats data."""
+
+
+class Failed(Struct, kw_only=True, omit_defaults=True, tag=True):
+    """The result of an attempt that did not."""
+
+    cause: Literal["user", "input", "corrupt", "host"]
+    """user: their code raised (a retry may pass). input: bad data (no retry will). corrupt: damaged engine data,
+    from map `source` or, with -1, the attempt's own spill. host: this machine, such as a full disk."""
+    message: str
+    """Complete and ready to show: the task, host, file and offset, and the user's traceback."""
+    source: int = -1
