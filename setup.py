@@ -18,7 +18,7 @@ extensions = [
         f"fastmr._native.{source.stem}",
         [str(source)],
         include_dirs=[str(NATIVE)],
-        depends=[str(header) for header in sorted(NATIVE.glob("*.h"))],
+        depends=[str(header) for header in sorted([*NATIVE.glob("*.h"), *NATIVE.glob("*.pxd")])],
         extra_compile_args=compile_flags,
         extra_link_args=link_flags,
     )

@@ -1,0 +1,1 @@
+"""The `fastmr` command. Results go to stdout; progress, logs and errors go to stderr."""
