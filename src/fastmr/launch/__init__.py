@@ -1,0 +1,1 @@
+"""Starts agents: on this machine, over ssh, on Ray, or by waiting for them to join."""

@@ -1,0 +1,1 @@
+"""Moves map output and input bytes between hosts over TCP, without decoding them."""

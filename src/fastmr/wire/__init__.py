@@ -1,0 +1,1 @@
+"""What travels between processes: framing, authentication and the messages."""

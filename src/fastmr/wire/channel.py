@@ -1,0 +1,131 @@
+"""Length-prefixed frames over a pipe or a socket, with a limit on size and on silence.
+
+Every way in which a channel can end, a malformed frame included, is an `OSError`.
+"""
+
+import os
+import select
+import threading
+from collections.abc import Callable
+from queue import Empty, SimpleQueue
+from typing import Any
+
+from msgspec import DecodeError, msgpack
+
+MAX_FRAME = (1 << 32) - 1
+_POLL_MS = 200
+
+encode = msgpack.encode
+
+
+class Channel:
+    """One thread may receive while any others send. The caller keeps the descriptors, and closes them."""
+
+    def __init__(self, read_fd: int, write_fd: int, timeout: float | None = None) -> None:
+        self.read_fd = read_fd
+        self.write_fd = write_fd
+        self.timeout = timeout
+        """Seconds that a read may wait for its next byte."""
+        self._broken = ""
+        self._sending = threading.Lock()
+        os.set_blocking(read_fd, False)
+        os.set_blocking(write_fd, False)
+
+    def interrupt(self, reason: str) -> None:
+        """Make reads and writes that have to wait fail with this reason, from any thread."""
+        self._broken = self._broken or reason
+
+    def read_into(self, view: memoryview) -> None:
+        while view:
+            try:
+                count = os.readv(self.read_fd, [view])
+            except BlockingIOError:
+                self.wait(self.read_fd, select.POLLIN, self.timeout)
+                continue
+            if not count:
+                raise ConnectionError("the connection was closed")
+            view = view[count:]
+
+    def read(self, size: int) -> bytearray:
+        data = bytearray(size)
+        self.read_into(memoryview(data))
+        return data
+
+    def write(self, data: bytes) -> None:
+        view = memoryview(data)
+        with self._sending:
+            while view:
+                try:
+                    view = view[os.write(self.write_fd, view) :]
+                except BlockingIOError:
+                    self.wait(self.write_fd, select.POLLOUT, None)
+
+    def send_frame(self, frame: bytes) -> None:
+        self.write(len(frame).to_bytes(4, "little") + frame)
+
+    def receive_frame(self, limit: int = MAX_FRAME) -> bytearray:
+        size = int.from_bytes(self.read(4), "little")
+        if size > limit:
+            raise ConnectionError(f"a frame of {size:,} bytes is over the limit of {limit:,}")
+        return self.read(size)
+
+    def send(self, message: object) -> None:
+        self.send_frame(encode(message))
+
+    def receive(self, decoder: "msgpack.Decoder[Any]", limit: int = MAX_FRAME) -> Any:
+        try:
+            return decoder.decode(self.receive_frame(limit))
+        except DecodeError as error:
+            raise ConnectionError(f"a message was malformed: {error}") from None
+
+    def wait(self, fd: int, event: int, timeout: float | None) -> None:
+        # Silence is counted in polls, not by the clock, so that time spent suspended is not held against the peer.
+        poller = select.poll()
+        poller.register(fd, event)
+        waited = 0.0
+        while not self._broken:
+            if poller.poll(_POLL_MS):
+                return
+            waited += _POLL_MS / 1000
+            if timeout is not None and waited >= timeout:
+                raise TimeoutError(f"no answer for {timeout:g} s")
+        raise ConnectionError(self._broken)
+
+
+class Outbox:
+    """Sends on a thread of its own, so that a peer that does not read holds nobody up.
+
+    Whenever there has been nothing to send for `interval` seconds, it sends what `idle` returns.
+    """
+
+    def __init__(self, channel: Channel, idle: Callable[[], object], interval: float) -> None:
+        self._channel = channel
+        self._frames: SimpleQueue[bytes | None] = SimpleQueue()
+        self._thread = threading.Thread(target=self._drain, args=(idle, interval), name="fastmr-outbox", daemon=True)
+        self._thread.start()
+
+    def send(self, message: object) -> None:
+        self._frames.put(encode(message))
+
+    def send_frame(self, frame: bytes) -> None:
+        self._frames.put(frame)
+
+    def close(self, timeout: float = 0) -> None:
+        """Give what is queued this long to leave. The channel's descriptors are not used after this returns."""
+        self._frames.put(None)
+        self._thread.join(timeout)
+        self._channel.interrupt("the connection was closed")
+        self._thread.join()
+
+    def _drain(self, idle: Callable[[], object], interval: float) -> None:
+        while True:
+            try:
+                frame = self._frames.get(timeout=interval)
+            except Empty:
+                frame = encode(idle())
+            if frame is None:
+                return
+            try:
+                self._channel.send_frame(frame)
+            except OSError:
+                return  # The receiving side of the channel reports the loss.
