@@ -14,6 +14,7 @@ BIN := .venv/bin
 INSTALL := $(BIN)/python -m pip install --quiet
 NATIVE := setup.py $(wildcard ext/fastmr/_native/*)
 SANITIZED := build/sanitize
+export PATH := $(CURDIR)/$(BIN):$(PATH)
 
 .PHONY: bench test build lint sanitize wheel race clean
 .PRECIOUS: .venv/group-%
@@ -22,7 +23,7 @@ bench: build
 	$(BIN)/fastmr bench $(ARGS)
 
 test: build .venv/group-test
-	PATH="$(CURDIR)/$(BIN):$$PATH" pytest -n auto --maxprocesses 4 --dist worksteal -q -rsfE $(ARGS)
+	$(BIN)/pytest -n auto --maxprocesses 4 --dist worksteal -q -rsfE $(ARGS)
 
 build: .venv/compiled
 
