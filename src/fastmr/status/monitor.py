@@ -1,0 +1,117 @@
+"""The one object that the runner tells about a run. It keeps the books, logs, and owns the bars and the page.
+
+Events come from one thread, and cost a few microseconds. Bars and page read from threads of their own, under a lock
+that is never held during I/O. No thread starts before the first round does, so the runner may fork until then.
+"""
+
+import logging
+import time
+from collections.abc import Callable
+from contextlib import ExitStack
+from threading import Lock
+from typing import TYPE_CHECKING, Any, Literal, Self
+
+import msgspec
+
+from fastmr.status.ledger import Ledger
+from fastmr.status.report import Report
+from fastmr.status.wording import count, duration, one_line, printable, size
+from fastmr.task.spec import Done, Failed, Kind, Progress, Task
+
+if TYPE_CHECKING:
+    from fastmr.options import Options
+    from fastmr.status.profile import MergedProfile
+
+log = logging.getLogger("fastmr")
+
+
+class Monitor:
+    def __init__(self, options: "Options", clock: Callable[[], float] = time.monotonic) -> None:
+        self._options = options
+        self._clock, self._origin = clock, clock()
+        self._ledger = Ledger(round(time.time(), 3))
+        self._lock = Lock()
+        self._outlets = ExitStack()
+        self._profile: MergedProfile | None = None
+
+    def __enter__(self) -> Self:
+        if self._options.profile:
+            from fastmr.status.profile import MergedProfile
+
+            self._profile = MergedProfile(self._options.profile)
+        return self
+
+    def __exit__(self, *_: object) -> None:
+        self._outlets.close()
+        if self._profile and self._ledger.round.number and not self._profile.write():
+            log.warning("No task finished with a profile, so %s was not written.", self._profile.path)
+
+    def _now(self) -> float:
+        return round(self._clock() - self._origin, 4)
+
+    def round_started(self, name: str, maps: int, reducers: int, input_bytes: int, samples: int = 0) -> None:
+        with self._lock:
+            self._ledger.round_started(name, samples, maps, reducers, input_bytes, self._now())
+        log.info("%s: %s in %s, %s", one_line(name), size(input_bytes), count(maps, "map"), count(reducers, "reduce"))
+
+    def host_joined(self, name: str, slots: int, memory: int) -> None:
+        with self._lock:
+            self._ledger.host_joined(name, slots, memory, self._now())
+        log.info("Host %s joined with %s and %s", one_line(name), count(slots, "slot"), size(memory))
+
+    def host_lost(self, name: str, reason: str) -> None:
+        with self._lock:
+            self._ledger.host_lost(name, reason, self._now())
+        log.warning("Lost host %s: %s", one_line(name), printable(reason))
+
+    def attempt_started(self, task: Task, host: str, slot: int, backup: bool) -> None:
+        with self._lock:
+            self._ledger.attempt_started(task, host, slot, backup, self._now())
+
+    def attempt_progress(self, kind: Kind, index: int, attempt: int, progress: Progress) -> None:
+        with self._lock:
+            self._ledger.attempt_progress(kind, index, attempt, progress, self._now())
+
+    def attempt_ended(
+        self,
+        kind: Kind,
+        index: int,
+        attempt: int,
+        outcome: Literal["committed", "failed", "killed", "lost"],
+        result: Done | Failed | None = None,
+        stdout: str = "",
+        stderr: str = "",
+    ) -> None:
+        with self._lock:
+            ended = self._ledger.attempt_ended(kind, index, attempt, outcome, result, stdout, stderr, self._now())
+        if ended is None:
+            return
+        if isinstance(result, Failed):
+            log.info("%s", printable(result.message))
+        elif log.isEnabledFor(logging.DEBUG):
+            log.debug("%s %s on %s after %s", ended.label, outcome, one_line(ended.host), duration(ended.seconds))
+        if self._profile and outcome == "committed" and isinstance(result, Done) and result.profile:
+            self._profile.add(result.profile)
+
+    def task_lost(self, kind: Kind, index: int) -> None:
+        """A finished task must be done again."""
+        with self._lock:
+            self._ledger.task_lost(kind, index, self._now())
+
+    def task_resumed(self, kind: Kind, index: int, done: Done) -> None:
+        """An earlier run finished this task."""
+        with self._lock:
+            self._ledger.task_resumed(kind, index, done)
+
+    def shuffled(self, nbytes: int) -> None:
+        """So many more bytes of map output have been fetched for reducers."""
+        with self._lock:
+            self._ledger.round.fetched(nbytes, self._now())
+
+    def round_ended(self, counters: dict[str, int], error: BaseException | str | None = None) -> dict[str, Any]:
+        """Close the round, and return the content of `_report.json`. Without counters, those seen so far stand."""
+        with self._lock:
+            self._ledger.round_ended(counters, error, self._now())
+            report: Report = self._ledger.report(self._now())
+            content: dict[str, Any] = msgspec.json.decode(msgspec.json.encode(report))
+        return content

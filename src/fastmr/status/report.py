@@ -1,0 +1,230 @@
+"""The layout of `_report.json`, which is also that of `/status.json`.
+
+Users store reports, so within one `VERSION` a field is never removed or given another meaning, and a new field has a
+default. Times are seconds since the run began; sizes are bytes. Every list is bounded, however many tasks there are.
+"""
+
+from typing import Literal
+
+import msgspec
+from msgspec import Struct
+
+from fastmr.errors import InputError
+from fastmr.task.spec import HeavyKey, Kind, Skipped
+
+FORMAT = "fastmr-report"
+VERSION = 1
+
+State = Literal["running", "succeeded", "failed", "interrupted"]
+Outcome = Literal["running", "committed", "failed", "killed", "lost"]
+Role = Literal["first", "retry", "backup"]
+
+
+class Tasks(Struct, kw_only=True):
+    """The tasks of one phase. Waiting, running and done add up to the total; `failed` counts attempts."""
+
+    total: int
+    waiting: int
+    running: int
+    done: int
+    failed: int
+
+
+class Spread(Struct, kw_only=True):
+    """One figure of every task in a phase."""
+
+    values: list[float]
+    """In task order. Beyond 1,000 tasks, each is the largest of a run of neighbours."""
+    sum: float
+    mean: float
+    largest: float
+    largest_task: int
+
+
+class Phase(Tasks, kw_only=True):
+    fraction: float
+    start: float | None
+    end: float | None
+    seconds_left: float | None
+    resumed: int
+    """Tasks that an earlier run had finished."""
+    redone: int
+    """Times that a finished task's output was lost."""
+    backups: int
+    task_seconds: Spread
+    time: dict[str, float]
+    """Slot seconds by activity."""
+
+
+class Round(Struct, kw_only=True):
+    """One round in brief."""
+
+    number: int
+    name: str
+    state: State
+    start: float
+    seconds: float
+    tasks: dict[Kind, Tasks]
+    input_bytes: int
+    shuffle_bytes: int
+    output_bytes: int
+    skipped: int
+
+
+class KeyShare(Struct):
+    key: str
+    size: int
+    share: float
+    """Of all that the reducers received."""
+    partition: int
+
+
+class Skew(Struct, kw_only=True):
+    partition_bytes: Spread
+    ratio: float
+    """The largest partition over the mean."""
+    largest_share: float
+    heavy_keys: list[KeyShare]
+    heaviest_map_key: HeavyKey | None
+    """The most bytes that one map sent for one key."""
+
+
+class CriticalPath(Struct, kw_only=True):
+    """Condition c.3, as measured."""
+
+    serial_seconds: float
+    """All map and reduce tasks, one after another."""
+    slowest_map_seconds: float
+    slowest_reduce_seconds: float
+    speedup_limit: float
+    """Serial time over the slowest map plus the slowest reduce: what any number of slots could gain."""
+
+
+class Rates(Struct):
+    """Bytes a second, in intervals of `step` seconds. Work that is lost counts as negative."""
+
+    step: float
+    input: list[int]
+    shuffle: list[int]
+    output: list[int]
+
+
+class Host(Struct, kw_only=True):
+    name: str
+    slots: int
+    memory: int
+    joined: float
+    lost: float | None = None
+    reason: str = ""
+    running: int = 0
+    done: int = 0
+    failed: int = 0
+    redone: int = 0
+    """Finished tasks whose output was lost here."""
+    interrupted: list[str] = []
+    """The latest attempts lost here: what a dead host was running."""
+
+
+class Span(Struct, array_like=True, gc=False):
+    """An attempt on the timeline, or `count` alike that are too close to tell apart. Stored as an array."""
+
+    start: float
+    end: float
+    kind: Kind
+    task: int
+    outcome: Outcome
+    role: Role
+    count: int = 1
+    redone: int = 0
+    """How many of them finished, and had their output lost later."""
+
+
+class Lane(Struct):
+    host: str
+    slot: int
+    spans: list[Span]
+
+
+class Attempt(Struct, kw_only=True):
+    """An attempt that is running, went wrong or printed something."""
+
+    id: int
+    round: int
+    kind: Kind
+    task: int
+    attempt: int
+    role: Role
+    host: str
+    slot: int
+    start: float
+    seconds: float = 0.0
+    fraction: float = 0.0
+    outcome: Outcome = "running"
+    error: str = ""
+    stdout: str = ""
+    stderr: str = ""
+    abridged: bool = False
+    """In `/status.json`: `/attempts/ID.json` has more of the text."""
+
+    @property
+    def label(self) -> str:
+        return f"{self.kind} {self.task}"
+
+
+class Advice(Struct):
+    option: str
+    """As `Job` or `Job.run` spells it."""
+    text: str
+
+
+class Report(Struct, kw_only=True):
+    format: str = FORMAT
+    version: int = VERSION
+    fastmr: str
+    started: float
+    """Unix time."""
+    seconds: float
+
+    # The latest round.
+    name: str
+    state: State
+    error: str | None
+    seconds_left: float | None
+    input_size: int
+    """As planned; the counters say how much was read."""
+    counters: dict[str, int]
+    phases: dict[Kind, Phase]
+    skew: Skew | None
+    c3: CriticalPath
+
+    # The whole run.
+    rounds: list[Round]
+    time: dict[str, float]
+    """Slot seconds by activity: those of `Done.seconds`, `other`, and `wasted` on attempts that did not count."""
+    rates: Rates
+    hosts: list[Host]
+    timeline: list[Lane]
+    running: list[Attempt]
+    attempts: list[Attempt]
+    attempts_omitted: int
+    skipped: list[Skipped]
+    warnings: list[str]
+    advice: list[Advice]
+
+
+class _Stamp(Struct):
+    format: str
+    version: int
+
+
+def decode(content: bytes, name: str) -> Report:
+    """The report that the file `name` holds."""
+    try:
+        stamp = msgspec.json.decode(content, type=_Stamp)
+        if stamp.format != FORMAT:
+            raise ValueError(f"its format is {stamp.format!r}")
+        if stamp.version > VERSION:
+            raise InputError(f"{name} is a version {stamp.version} report; this fastmr reads {VERSION}. Upgrade it.")
+        return msgspec.json.decode(content, type=Report)
+    except (msgspec.DecodeError, ValueError) as error:
+        raise InputError(f"{name} is not a report as fastmr wrote it ({error}). Name a job's output folder.") from None
