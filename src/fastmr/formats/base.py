@@ -1,7 +1,10 @@
 """What an input and an output must offer. Format objects are pickled and sent to every worker."""
 
-from collections.abc import Iterable
-from typing import IO, Any, NamedTuple, Protocol
+from collections.abc import Iterable, Sequence
+from typing import IO, TYPE_CHECKING, Any, NamedTuple, Protocol
+
+if TYPE_CHECKING:
+    import pyarrow as pa
 
 Pair = tuple[Any, Any]
 
@@ -13,7 +16,7 @@ class Split(NamedTuple):
     """The file, or any label to show in messages."""
     start: int = 0
     size: int = 0
-    """Roughly the bytes it holds. Small splits share a task; one of unknown size (0) with no path gets its own."""
+    """Roughly the bytes it holds. Small splits share a task; one with no size or no path gets its own."""
     detail: Any = None
     """Anything picklable that `read` needs."""
 
@@ -28,6 +31,12 @@ class Input:
     def read(self, split: Split) -> Iterable[Pair]:
         """Give one split's records as (key, value), the same ones on every call."""
         raise NotImplementedError
+
+    def batches(self, split: Split) -> Iterable["pa.RecordBatch"]:
+        """Give the same records to a `batch_mapper`. By default they are the columns `key` and `value`."""
+        from fastmr.formats.arrow import pair_batches
+
+        return pair_batches(self.read(split), "key", "value", split.path)
 
 
 class Writer(Protocol):
@@ -46,3 +55,9 @@ class Output:
     def open(self, stream: IO[bytes]) -> Writer:
         """Start a part on `stream`. The engine names, syncs and commits the file."""
         raise NotImplementedError
+
+    def _reader(self, files: Sequence[str], filesystem: Any) -> Input:
+        """The input that reads these parts when their result is passed to another job."""
+        from fastmr.formats.text import Text
+
+        return Text(files, filesystem=filesystem)

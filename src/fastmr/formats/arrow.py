@@ -1,0 +1,70 @@
+"""Between records and Arrow batches. Importing this module imports pyarrow."""
+
+from codecs import BOM_UTF8
+from collections.abc import Iterable, Iterator
+from itertools import repeat
+from sys import getsizeof
+from typing import Any
+
+import numpy as np
+import pyarrow as pa
+
+from fastmr.errors import InputError
+from fastmr.formats.base import Pair
+
+BATCH_ROWS = 1 << 16
+BATCH_BYTES = 4 << 20
+CONVERSION_ERRORS = (pa.ArrowInvalid, pa.ArrowTypeError, pa.ArrowNotImplementedError, OverflowError, UnicodeError)
+_DICT_ROWS = 1024
+
+
+def dicts(batch: pa.RecordBatch) -> Iterator[dict[str, Any]]:
+    """The rows of `batch`, made a few at a time so that they die young and in cache."""
+    names = batch.schema.names
+    for start in range(0, batch.num_rows, _DICT_ROWS):
+        columns = [column.to_pylist() for column in batch.slice(start, _DICT_ROWS).columns]
+        yield from map(dict, map(zip, repeat(names), zip(*columns, strict=True)))
+
+
+def pair_batches(pairs: Iterable[Pair], key_name: str, value_name: str, path: str) -> Iterator[pa.RecordBatch]:
+    """Any pairs as batches of two columns."""
+    remaining = iter(pairs)
+    while True:
+        keys, values, size = [], [], 0
+        for key, value in remaining:
+            keys.append(key)
+            values.append(value)
+            size += getsizeof(key) + getsizeof(value)
+            if size >= BATCH_BYTES:
+                break
+        if not keys:
+            return
+        try:
+            batch = pa.record_batch({key_name: keys, value_name: values})
+        except CONVERSION_ERRORS as error:
+            raise InputError(
+                f"The records of {path or 'the input'} do not fit Arrow columns: {error}. Use a mapper, not a batch_mapper."
+            ) from None
+        yield batch
+
+
+def line_batch(offset: int, block: bytes, *, binary: bool) -> pa.RecordBatch | None:
+    """A block of whole lines as the columns `offset` and `line`; None if it is text and not valid UTF-8."""
+    ends = np.flatnonzero(np.frombuffer(block, np.uint8) == ord("\n"))
+    starts = np.concatenate(([0], ends + 1))
+    if not binary:
+        block = block.removeprefix(BOM_UTF8) if offset == 0 else block
+        block = block.replace(b"\r\n", b"\n") if b"\r" in block else block
+        ends = np.flatnonzero(np.frombuffer(block, np.uint8) == ord("\n"))
+    data = block.replace(b"\n", b"")
+    bounds = np.concatenate(([0], ends - np.arange(len(ends)), [len(data)])).astype(np.int32)
+    count = len(ends) + (not block.endswith(b"\n"))
+    # pyarrow.array would import pandas where it is installed, which takes longer than many a task.
+    buffers = [None, pa.py_buffer(bounds), pa.py_buffer(data)]
+    lines = pa.Array.from_buffers(pa.binary() if binary else pa.string(), count, buffers)
+    try:
+        lines.validate(full=True)
+    except pa.ArrowInvalid:
+        return None
+    offsets = pa.Array.from_buffers(pa.int64(), count, [None, pa.py_buffer(starts + offset)])
+    return pa.RecordBatch.from_arrays([offsets, lines], ["offset", "line"])

@@ -1,0 +1,25 @@
+"""What a running attempt lends to the readers. Outside an attempt, files are local and a bad record is an error."""
+
+from collections.abc import Callable
+from contextvars import ContextVar
+from typing import IO
+
+from fastmr.errors import InputError
+
+open_input: ContextVar[Callable[[str], IO[bytes] | None]] = ContextVar("open_input", default=lambda path: None)
+"""Gives a seekable stream of a file that only another host holds, or None for a file that this host can open."""
+
+bad_record: ContextVar[Callable[[str, int, bytes, str], None] | None] = ContextVar("bad_record", default=None)
+"""Takes the arguments of `bad` while skipping is on."""
+
+
+def bad(file: str, offset: int, content: bytes, reason: str) -> None:
+    """Report a record that cannot be parsed. If this returns, the reader leaves the record out and goes on."""
+    skip = bad_record.get()
+    if skip is None:
+        shown = repr(content[:100])[1:] + ("..." if len(content) > 100 else "")
+        raise InputError(
+            f"{file}, offset {offset}: {reason.rstrip('.')}. The record is {shown}. "
+            "To leave out such records, set skip_bad_records (--skip-bad-records N)."
+        )
+    skip(file, offset, content, reason)

@@ -1,0 +1,90 @@
+"""What the formats made of lines share: encodings, the limit on a line, and telling text from what is not text.
+
+UTF-8 and single-byte encodings are scanned as they are, so their files split anywhere. Any other encoding is turned
+into UTF-8 as it is read; its files are read whole, and offsets count the UTF-8.
+"""
+
+import codecs
+import io
+from typing import IO, Any
+
+from fastmr._native.lines import LineBlocks
+from fastmr.errors import InputError, UsageError
+from fastmr.formats.base import Split
+from fastmr.formats.files import FileInput, Paths, whole_number
+from fastmr.formats.streams import Converted
+
+_SIGNATURES = {
+    b"\xff\xfe\0\0": "UTF-32 text. Pass encoding='utf-32'",
+    b"\xff\xfe": "UTF-16 text. Pass encoding='utf-16'",
+    b"\xfe\xff": "UTF-16 text. Pass encoding='utf-16'",
+    b"\x1f\x8b\x08": "gzip data. Add .gz to its name",
+    b"\x28\xb5\x2f\xfd": "zstd data. Add .zst to its name",
+    b"\xfd7zXZ\0": "xz data. Add .xz to its name",
+    b"PAR1\x15": "Parquet. Read it with fastmr.Parquet",
+    b"PK\x03\x04": "a zip archive or a spreadsheet. Unpack it, or save it as CSV",
+}
+
+
+class LineInput(FileInput):
+    """Files of lines. With `encoding` None they are bytes, and anything goes."""
+
+    def __init__(self, paths: Paths, filesystem: Any, encoding: str | None, errors: str, max_record_size: int) -> None:
+        super().__init__(paths, filesystem)
+        self._max_record_size = whole_number("max_record_size", max_record_size)
+        self._errors = errors
+        self._encoding = "utf-8"
+        """The encoding of the bytes that `_line_blocks` gives."""
+        self._transcode: str | None = None
+        self._binary = encoding is None
+        try:
+            codecs.lookup_error(errors)
+            name = codecs.lookup(encoding or "utf-8").name
+            if name not in ("utf-8", "utf-8-sig"):
+                if _single_byte(name):
+                    self._encoding = name
+                else:
+                    self._transcode = name
+        except (LookupError, TypeError) as error:
+            raise UsageError(f"{error}. Use Python's names, such as encoding='cp1252' and errors='replace'.") from None
+
+    def _splittable(self, path: str) -> bool:
+        return self._transcode is None and super()._splittable(path)
+
+    def _line_blocks(self, split: Split) -> LineBlocks:
+        stream, end = self._open(split)
+        if self._transcode:
+            stream = io.BufferedReader(_Transcoded(stream, self._transcode, self._errors, split.path))
+        elif split.start == 0 and not self._binary and self._errors == "strict":
+            _refuse_other_content(stream, split.path)
+        return LineBlocks(stream, split.path, split.start, end, self._max_record_size)
+
+
+def _single_byte(encoding: str) -> bool:
+    """Whether each byte is a character on its own, and ASCII stands for itself."""
+    ascii_bytes = bytes(range(128))
+    if ascii_bytes.decode(encoding, "replace") != ascii_bytes.decode():
+        return False
+    decoder = codecs.getincrementaldecoder(encoding)("replace")
+    return all(len(decoder.decode(bytes([byte]))) == 1 for byte in range(256))
+
+
+def _refuse_other_content(stream: Any, path: str) -> None:
+    """Such a file would fail line by line with a less helpful message or, while skipping, be read as noise."""
+    head = stream.peek(8)
+    for signature, what in _SIGNATURES.items():
+        if head.startswith(signature):
+            stream.close()
+            raise InputError(f"{path} is {what}.")
+
+
+class _Transcoded(Converted):
+    def __init__(self, stream: IO[bytes], encoding: str, errors: str, path: str) -> None:
+        super().__init__(io.TextIOWrapper(stream, encoding, errors, newline=""))
+        self._problem = f"{path} is not valid {encoding}"
+
+    def convert(self) -> bytes:
+        try:
+            return bytes(self.source.read(1 << 16).encode())
+        except UnicodeError as error:
+            raise InputError(f"{self._problem} ({error}). Pass the encoding that it has as encoding=.") from None
