@@ -32,7 +32,7 @@ def parse_size(value: object, name: str = "size") -> int:
 
 
 class Options(Struct, frozen=True, kw_only=True):
-    """Checked options. None leaves the choice to the engine. Users spell the last three with a leading `_`."""
+    """Checked options. None leaves the choice to the engine. The private ones are given with a leading `_`."""
 
     workers: int | None = None
     hosts: str | None = None
@@ -61,6 +61,10 @@ class Options(Struct, frozen=True, kw_only=True):
     fan_in: int | None = None
     host_timeout: float = 10.0
     """Seconds of silence after which a host counts as dead."""
+    report_extra: Mapping[str, Any] = {}
+    """Added to the report."""
+    skipped_before: bytes = b""
+    """Lines that open the list of skipped records: those of earlier rounds."""
 
     @classmethod
     def parse(cls, given: Mapping[str, Any]) -> "Options":
@@ -189,4 +193,6 @@ _CHECKS: dict[str, Callable[[Any, str], Any]] = {
     "_command": lambda value, _: tuple(value),
     "_fan_in": _whole(2),
     "_host_timeout": _seconds,
+    "_report_extra": lambda value, _: dict(value),
+    "_skipped_before": lambda value, _: bytes(value),
 }

@@ -13,6 +13,8 @@ class Link:
 
     local = False
     """Whether the agent shares the driver's files and modules, so that nothing needs to be sent."""
+    driver_address = "127.0.0.1"
+    """The driver's machine as the far end reaches it, for fetching from an agent whose settings have no address."""
 
     def __init__(self, settings: HostSettings, read_fd: int, write_fd: int) -> None:
         self.settings = settings

@@ -21,7 +21,7 @@ class HostSettings(Struct, frozen=True):
     port: int | None = None
     """Where the shuffle server listens."""
     address: str | None = None
-    """How other hosts reach this one. The shuffle server listens there alone, if the address is the host's own."""
+    """How other hosts reach this one; None on the driver's machine. If it is the host's own, only it is listened on."""
 
 
 class Peer(Struct, frozen=True, array_like=True):
@@ -29,7 +29,8 @@ class Peer(Struct, frozen=True, array_like=True):
 
     id: int
     name: str
-    addresses: tuple[str, ...]
+    address: str | None
+    """None: the driver's machine."""
     port: int
 
 
@@ -71,6 +72,7 @@ class Setup(Message):
     id: int
     settings: HostSettings
     distributed: bool
+    driver_address: str
     compression: str | None
     timeout: float
     nonce: bytes
@@ -144,7 +146,7 @@ class Joined(Message):
     name: str
     slots: int
     memory: int
-    addresses: tuple[str, ...]
+    address: str | None
     port: int
 
 
