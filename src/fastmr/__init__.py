@@ -14,11 +14,13 @@ if TYPE_CHECKING:
     from fastmr.checking import check
     from fastmr.errors import Error, InputError, JobError, UsageError
     from fastmr.formats.base import Input, Output, Split
-    from fastmr.formats.csv import Csv, CsvOutput
+    from fastmr.formats.csv.input import Csv
+    from fastmr.formats.csv.output import CsvOutput
     from fastmr.formats.items import Items
-    from fastmr.formats.jsonl import JsonLines
+    from fastmr.formats.jsonl import JsonLines, JsonLinesOutput
     from fastmr.formats.pairs import Pairs
-    from fastmr.formats.parquet import Parquet, ParquetOutput
+    from fastmr.formats.parquet.input import Parquet
+    from fastmr.formats.parquet.output import ParquetOutput
     from fastmr.formats.raw import RawOutput
     from fastmr.formats.records import Records
     from fastmr.formats.text import Text
@@ -32,8 +34,8 @@ if TYPE_CHECKING:
 
 _HOMES = {
     "Broadcast": "task.broadcast",
-    "Csv": "formats.csv",
-    "CsvOutput": "formats.csv",
+    "Csv": "formats.csv.input",
+    "CsvOutput": "formats.csv.output",
     "Descending": "_native.keys",
     "Error": "errors",
     "Grep": "mappers",
@@ -43,12 +45,13 @@ _HOMES = {
     "Job": "job",
     "JobError": "errors",
     "JsonLines": "formats.jsonl",
+    "JsonLinesOutput": "formats.jsonl",
     "Lines": "mappers",
     "Mapped": "job",
     "Output": "formats.base",
     "Pairs": "formats.pairs",
-    "Parquet": "formats.parquet",
-    "ParquetOutput": "formats.parquet",
+    "Parquet": "formats.parquet.input",
+    "ParquetOutput": "formats.parquet.output",
     "Pipeline": "pipeline",
     "RawOutput": "formats.raw",
     "Records": "formats.records",
@@ -77,6 +80,7 @@ __all__ = [
     "Job",
     "JobError",
     "JsonLines",
+    "JsonLinesOutput",
     "Lines",
     "Mapped",
     "Output",

@@ -1,7 +1,8 @@
 """Between records and Arrow batches. Importing this module imports pyarrow."""
 
 from codecs import BOM_UTF8
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable, Iterator, Mapping
+from datetime import date, datetime
 from itertools import repeat
 from sys import getsizeof
 from typing import Any
@@ -9,13 +10,37 @@ from typing import Any
 import numpy as np
 import pyarrow as pa
 
-from fastmr.errors import InputError
+from fastmr.errors import InputError, UsageError
 from fastmr.formats.base import Pair
 
 BATCH_ROWS = 1 << 16
 BATCH_BYTES = 4 << 20
 CONVERSION_ERRORS = (pa.ArrowInvalid, pa.ArrowTypeError, pa.ArrowNotImplementedError, OverflowError, UnicodeError)
 _DICT_ROWS = 1024
+_TYPES = {
+    str: pa.string(),
+    bytes: pa.binary(),
+    int: pa.int64(),
+    float: pa.float64(),
+    bool: pa.bool_(),
+    date: pa.date32(),
+    datetime: pa.timestamp("us"),
+}
+
+
+def arrow_types(types: Mapping[str, Any] | None) -> dict[str, pa.DataType]:
+    """The Arrow types for the option `types`."""
+    if not isinstance(types, Mapping | None):
+        raise UsageError(f"types must be a dict such as {{'price': float}}, not {types!r}.")
+    return {name: _arrow_type(kind) for name, kind in (types or {}).items()}
+
+
+def _arrow_type(kind: Any) -> pa.DataType:
+    if isinstance(kind, pa.DataType):
+        return kind
+    if isinstance(kind, type) and kind in _TYPES:
+        return _TYPES[kind]
+    raise UsageError(f"{kind!r} is not a column type. Use {', '.join(t.__name__ for t in _TYPES)} or a pyarrow type.")
 
 
 def dicts(batch: pa.RecordBatch) -> Iterator[dict[str, Any]]:
@@ -43,7 +68,8 @@ def pair_batches(pairs: Iterable[Pair], key_name: str, value_name: str, path: st
             batch = pa.record_batch({key_name: keys, value_name: values})
         except CONVERSION_ERRORS as error:
             raise InputError(
-                f"The records of {path or 'the input'} do not fit Arrow columns: {error}. Use a mapper, not a batch_mapper."
+                f"The records of {path or 'the input'} do not fit Arrow columns: {error}. "
+                "Use a mapper in place of the batch_mapper."
             ) from None
         yield batch
 

@@ -56,6 +56,9 @@ class Output:
         """Start a part on `stream`. The engine names, syncs and commits the file."""
         raise NotImplementedError
 
+    def _reconcile(self, destination: Any, parts: Sequence[str]) -> None:
+        """Make the finished parts, named relative to a `task.commit.Destination`, agree before they are published."""
+
     def _reader(self, files: Sequence[str], filesystem: Any) -> Input:
         """The input that reads these parts when their result is passed to another job."""
         from fastmr.formats.text import Text

@@ -7,7 +7,7 @@ compresses to equal bytes.
 import io
 import os
 from collections.abc import Callable, Iterator
-from typing import IO, Any, cast
+from typing import IO, Any
 
 from fastmr.errors import InputError, UsageError
 from fastmr.formats.base import Output, Writer
@@ -95,24 +95,20 @@ def _members(source: IO[bytes], start_member: Callable[[], Any]) -> Iterator[byt
                 return
 
 
-def _compressing(stream: IO[bytes], codec: str) -> IO[bytes]:
+def _compressing(stream: IO[bytes], codec: str) -> Any:
+    import bz2
+    import gzip
+    import lzma
+
     if codec == "gzip":
-        from gzip import GzipFile
+        return gzip.GzipFile(filename="", fileobj=stream, mode="wb", compresslevel=6, mtime=0)
+    if codec == "bzip2":
+        return bz2.BZ2File(stream, "wb")
+    if codec == "xz":
+        return lzma.LZMAFile(stream, "wb", preset=3)  # The default preset takes 94 MB in each slot; this takes 32.
+    from pyarrow import CompressedOutputStream
 
-        target: Any = GzipFile(filename="", fileobj=stream, mode="wb", compresslevel=6, mtime=0)
-    elif codec == "bzip2":
-        from bz2 import BZ2File
-
-        target = BZ2File(stream, "wb")
-    elif codec == "xz":
-        from lzma import LZMAFile
-
-        target = LZMAFile(stream, "wb", preset=3)  # The default preset takes 94 MB in each slot; this one takes 32.
-    else:
-        from pyarrow import CompressedOutputStream
-
-        target = CompressedOutputStream(borrowed(stream), codec)
-    return cast(IO[bytes], target)
+    return CompressedOutputStream(borrowed(stream), codec)
 
 
 class CompressibleOutput(Output):

@@ -13,7 +13,7 @@ from fastmr.formats import hooks
 from fastmr.formats.base import Input, Split
 from fastmr.formats.compression import codec_of, decompressed
 from fastmr.formats.listing import FileInfo, list_files
-from fastmr.formats.stores import Store, is_url, public_name
+from fastmr.formats.stores import Store, is_url, public_name, store_for
 
 __all__ = ["FileInfo", "FileInput", "list_files", "open_file"]
 
@@ -54,7 +54,8 @@ class FileInput(Input):
     _listing: list[FileInfo] | None = None
 
     def __init__(self, paths: Paths, filesystem: Any = None) -> None:
-        paths = getattr(paths, "files", paths)  # An earlier Result.
+        if hasattr(paths, "_input"):  # An earlier Result.
+            paths, filesystem = paths.files, getattr(paths, "_filesystem", None)  # type: ignore[union-attr]
         several = isinstance(paths, Iterable) and not isinstance(paths, str | bytes)
         given: list[Any] = list(paths) if several else [paths]  # type: ignore[arg-type]
         for path in given:
@@ -106,10 +107,8 @@ class FileInput(Input):
         return [Split(split.path, split.start + index * stride, size) for index in range(count)]
 
     def _store(self, path: str) -> Store | None:
-        if self._filesystem is not None:
-            return Store(path, self._filesystem)
-        if not is_url(path):
-            return None
+        if self._filesystem is not None or not is_url(path):
+            return store_for(path, self._filesystem)
         bucket = path.split("/")[:3]
         return Store(next(url for url in self._patterns if public_name(url).split("/")[:3] == bucket))
 

@@ -1,4 +1,4 @@
-"""What a running attempt lends to the readers. Outside an attempt, files are local and a bad record is an error."""
+"""What a running attempt lends to the formats. Outside an attempt, files are local and a bad record is an error."""
 
 from collections.abc import Callable
 from contextvars import ContextVar
@@ -11,6 +11,9 @@ open_input: ContextVar[Callable[[str], IO[bytes] | None]] = ContextVar("open_inp
 
 bad_record: ContextVar[Callable[[str, int, bytes, str], None] | None] = ContextVar("bad_record", default=None)
 """Takes the arguments of `bad` while skipping is on."""
+
+scratch: ContextVar[str | None] = ContextVar("scratch", default=None)
+"""A folder for temporary files."""
 
 
 def bad(file: str, offset: int, content: bytes, reason: str) -> None:

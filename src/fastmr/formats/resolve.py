@@ -11,11 +11,11 @@ from fastmr.formats.base import Input, Output, Split
 from fastmr.formats.files import FileInput
 
 _OUTPUTS = {
-    "text": "TextOutput",
-    "jsonl": "JsonLinesOutput",
-    "csv": "CsvOutput",
-    "parquet": "ParquetOutput",
-    "pairs": "PairsOutput",
+    "text": "fastmr.formats.text:TextOutput",
+    "jsonl": "fastmr.formats.jsonl:JsonLinesOutput",
+    "csv": "fastmr.formats.csv.output:CsvOutput",
+    "parquet": "fastmr.formats.parquet.output:ParquetOutput",
+    "pairs": "fastmr.formats.pairs:PairsOutput",
 }
 _MOST_SPLITS = 1000
 """In one task. Opening a file takes time however small it is."""
@@ -70,7 +70,8 @@ def as_output(output_format: Any) -> Output:
             f"{output_format!r} is not an output format. Use one of {', '.join(_OUTPUTS)}, with a suffix to compress "
             "(jsonl.gz), or an instance of fastmr.Output."
         )
-    kind = getattr(import_module(f"fastmr.formats.{name}"), _OUTPUTS[name])
+    module, class_name = _OUTPUTS[name].split(":")
+    kind = getattr(import_module(module), class_name)
     return kind(compression=compression) if compression else kind()  # type: ignore[no-any-return]
 
 

@@ -66,16 +66,21 @@ class Store:
 
     def __init__(self, location: str, filesystem: Any = None) -> None:
         """`location` is any URL in the store or, with `filesystem`, any path in it."""
+        self._arguments = location, filesystem
         url = _URL.fullmatch(location)
         self._scheme = url["scheme"] if url else ""
         self._root = ""
         if filesystem is not None:
-            self.filesystem = arrow_filesystem(filesystem)
+            self.filesystem = _arrow_filesystem(filesystem)
             return
         assert url is not None
         self._scheme += url["host"]
         # The path stays out of the URI, since names hold spaces, accents and wildcards that a URI may not.
         self.filesystem, self._root = _connect(url.expand(r"\g<scheme>\g<user>\g<host>/\g<options>"))
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        """A store that was named by URL connects afresh on each host, with that host's credentials."""
+        return Store, self._arguments
 
     def inner(self, path: str) -> str:
         """The file system's own name for `path`."""
@@ -111,10 +116,12 @@ class Store:
 
 def store_for(location: str, filesystem: Any = None) -> Store | None:
     """The store that holds `location`; None for this machine's disk."""
+    if isinstance(filesystem, Store):
+        return filesystem
     return Store(location, filesystem) if filesystem is not None or is_url(location) else None
 
 
-def arrow_filesystem(filesystem: Any) -> Any:
+def _arrow_filesystem(filesystem: Any) -> Any:
     """A pyarrow file system for a pyarrow or fsspec one."""
     from pyarrow import fs
 

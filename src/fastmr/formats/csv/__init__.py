@@ -1,0 +1,1 @@
+"""CSV, in and out. pyarrow and NumPy are loaded only for reading."""

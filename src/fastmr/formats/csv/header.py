@@ -1,0 +1,100 @@
+"""Reads a CSV file's column names, and refuses a first row that is plainly not what the options say it is."""
+
+from collections.abc import Iterable, Iterator
+from itertools import islice, pairwise
+from typing import NamedTuple
+
+from fastmr.errors import InputError
+from fastmr.formats.columns import repeated
+from fastmr.formats.csv.rows import Block, Dialect
+
+_USUAL_DELIMITERS = ",;\t|"
+
+
+class Layout(NamedTuple):
+    """What the user said of the top of each file."""
+
+    header: bool
+    names: list[str] | None
+    skip_rows: int
+    delimiter_given: bool
+
+
+class Header(NamedTuple):
+    names: list[str]
+    end: int
+    """Rows that start before this offset are not data."""
+
+
+class _Row(NamedTuple):
+    number: int
+    block: Block
+
+
+def is_blank(row: bytes, dialect: Dialect) -> bool:
+    """Spreadsheets save an empty row as a row of delimiters."""
+    return not row.strip(b" \t" + dialect.delimiter.encode())
+
+
+def read_header(blocks: Iterable[Block], layout: Layout, dialect: Dialect, encoding: str, path: str) -> Header | None:
+    """None if the file has no rows."""
+    top = list(islice(_filled_rows(blocks, layout.skip_rows, dialect), 2))
+    if not top:
+        return None
+    number, first = top[0]
+    if not layout.delimiter_given and not first.data.startswith(b"sep="):
+        _check_delimiter(first, dialect, path)
+    if not layout.header:
+        return Header(layout.names or [str(index) for index in range(len(_fields(first, dialect)))], first.offset)
+    end = first.offset + len(first.data)
+    if first.ends_inside or len(first.misquoted):
+        raise InputError(
+            f"{path}: the header has a stray or unclosed quote, or the delimiter is not {dialect.delimiter!r}. "
+            "Correct it, or pass delimiter= or quote=None."
+        )
+    if layout.names:
+        return Header(layout.names, end)
+    try:
+        names = [field.decode(encoding).strip() for field in _fields(first, dialect)]
+    except UnicodeError:
+        raise InputError(
+            f"{path}: the header is not {encoding}. Pass the file's encoding, such as encoding='cp1252'."
+        ) from None
+    widest = max(len(_fields(row.block, dialect)) for row in top)
+    if (widest > 1 and not any(names[1:])) or names[0].startswith("sep="):
+        raise InputError(
+            f"{path}: row {number}, {names[0][:80]!r}, looks like a title and not the header. Pass skip_rows={number} "
+            "(or more) to start below it, or names=[...] if it is the header."
+        )
+    names = [name or str(index) for index, name in enumerate(names)]
+    if twice := repeated(names):
+        raise InputError(
+            f"{path}: the header names the column {twice[0]!r} more than once. Pass names=[...] to name the "
+            "columns yourself, and header=False too if the file has no header."
+        )
+    return Header(names, end)
+
+
+def _filled_rows(blocks: Iterable[Block], skip_rows: int, dialect: Dialect) -> Iterator[_Row]:
+    number = 0
+    for block in blocks:
+        for start, end in zip(*block.rows(), strict=True):
+            number += 1
+            if number > skip_rows and not is_blank(data := block.data[start:end], dialect):
+                yield _Row(number, Block(block.offset + int(start), data, dialect))
+
+
+def _fields(row: Block, dialect: Dialect) -> list[bytes]:
+    cuts = [-1, *row.unquoted(ord(dialect.delimiter)), len(row.data)]
+    fields = [row.data[start + 1 : end] for start, end in pairwise(cuts)]
+    quote = (dialect.quote or "\n").encode()
+    return [field[1:-1].replace(quote * 2, quote) if field.startswith(quote) else field for field in fields]
+
+
+def _check_delimiter(row: Block, dialect: Dialect, path: str) -> None:
+    likeliest = max(dialect.delimiter + _USUAL_DELIMITERS, key=lambda choice: len(row.unquoted(ord(choice))))
+    if likeliest != dialect.delimiter:
+        raise InputError(
+            f"{path} seems to be separated by {likeliest!r}, not {dialect.delimiter!r}. Pass delimiter={likeliest!r}, "
+            f"or delimiter={dialect.delimiter!r} to insist."
+        )
