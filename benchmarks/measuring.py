@@ -12,6 +12,7 @@ import tempfile
 import threading
 import time
 from dataclasses import dataclass
+from functools import partial
 from pathlib import Path
 
 import psutil
@@ -87,7 +88,9 @@ def argument_parser(description, choices):
 
     parser = argparse.ArgumentParser(description=description, formatter_class=argparse.RawDescriptionHelpFormatter)
     parser.add_argument("names", nargs="*", type=choice, metavar="NAME", help=f"of {', '.join(choices)} (default: all)")
-    parser.add_argument("--size", type=parse_size, default="1GB", help="the base size (default: 1GB)")
+    parser.add_argument(
+        "--size", type=partial(parse_size, base=1000), default="1GB", help="the base size (default: 1GB)"
+    )
     parser.add_argument("--runs", type=int, default=3, help="report the median of this many runs (default: 3)")
     parser.add_argument("--workers", type=int, default=2, help="cores for every engine (default: 2)")
     parser.add_argument("--text", type=Path, help="a UTF-8 file of prose (default: Debian's dict-gcide)")

@@ -81,7 +81,7 @@ def _duckdb(query, setting):
     database = duckdb.connect()
     database.execute(f"""
         set threads = {setting.cores};
-        set memory_limit = '{setting.memory_mb}MB';
+        set memory_limit = '{setting.memory_mb}MiB';
         set temp_directory = '{setting.output}.spill';
         set enable_progress_bar = false;
         create view lines as from read_csv({setting.files}, auto_detect = false, header = false,

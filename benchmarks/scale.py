@@ -129,8 +129,8 @@ def tasks(lab):
     rows = []
     for flags in ([], ["--split-size", lab.args.size // 2000, "--reducers", 1000]):
         usage = lab.sort("sort", *flags, watch=True)
-        report = json.loads((lab.output / "_report.json").read_text())
-        rows.append([f"M = {report['maps']:,}, R = {report['reducers']:,}", *_costs(usage)])
+        phases = json.loads((lab.output / "_report.json").read_text())["phases"]
+        rows.append([f"M = {phases['map']['total']:,}, R = {phases['reduce']['total']:,}", *_costs(usage)])
     return [f"Tasks, sort of {show_size(lab.args.size)}", *COSTS], rows
 
 

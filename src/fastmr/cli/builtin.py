@@ -2,9 +2,11 @@
 
 import os
 import sys
+from itertools import pairwise
 
 import fastmr
 from fastmr.cli.parser import Parser, scratch_folder, spooled
+from fastmr.formats.base import Input
 
 MATCHES = "grep.matches"
 
@@ -26,21 +28,25 @@ def sort(parser: Parser) -> None:
     with spooled(args.inputs, options) as paths:
         if args.record_size is None:
             job = fastmr.Job(fastmr.Lines(), total_order=True, name="sort")
-            job.run(fastmr.Text(paths, binary=True), args.output, output_format=fastmr.RawOutput(), **options)
+            job.run(_lines(paths), args.output, output_format=fastmr.RawOutput(), **options)
         else:
             key_size = args.record_size if args.key_size is None else args.key_size
-            records = fastmr.Records(paths, size=args.record_size, key_size=key_size)
+            records = [fastmr.Records(run, args.record_size, key_size) for run in _ascending_runs(paths)]
             job = fastmr.Job(total_order=True, name="sort")
             job.run(records, args.output, output_format=fastmr.RawOutput(terminator=b""), **options)
 
 
 def grep(parser: Parser) -> int:
     parser.epilog = "Exit status: 0 if a line was selected, 1 if none was, 2 on an error."
-    parser.add_argument("-F", "--fixed-strings", action="store_true", help="PATTERN is plain text")
+    syntax = parser.add_mutually_exclusive_group()
+    syntax.add_argument(
+        "-E", "--extended-regexp", action="store_true", help="PATTERN is a regular expression (default)"
+    )
+    syntax.add_argument("-F", "--fixed-strings", action="store_true", help="PATTERN is plain text")
     parser.add_argument("-i", "--ignore-case", action="store_true", help="ignore the case of letters")
     parser.add_argument("-v", "--invert-match", action="store_true", help="select the lines that do not match")
     parser.add_argument("-c", "--count", action="store_true", help="print only the total of selected lines")
-    parser.add_argument("pattern", metavar="PATTERN", help="a regular expression, in RE2 syntax (much as grep -E)")
+    parser.add_argument("pattern", metavar="PATTERN", help="in RE2 syntax, which is much like that of grep -E")
     parser.add_inputs()
     parser.add_output(required=False)
     parser.add_run_flags(without=["output_format", "reducers"])
@@ -58,7 +64,7 @@ def grep(parser: Parser) -> int:
     job = fastmr.Job(mapper, name="grep")
     options.update(reducers=0, output_format=fastmr.RawOutput())
     with spooled(args.inputs, options) as paths:
-        lines = fastmr.Text(paths, binary=True)
+        lines = _lines(paths)
         if args.output is not None:
             result = job.run(lines, args.output, **options)
         else:
@@ -88,4 +94,18 @@ def wordcount(parser: Parser) -> None:
     args = parser.parse()
     options = parser.options(args)
     with spooled(args.inputs, options) as paths:
-        fastmr.Job(fastmr.Words(), sum, name="wordcount").run(fastmr.Text(paths, binary=True), args.output, **options)
+        fastmr.Job(fastmr.Words(), sum, name="wordcount").run(_lines(paths), args.output, **options)
+
+
+def _lines(paths: list[str]) -> list[Input]:
+    return [fastmr.Text(run, binary=True) for run in _ascending_runs(paths)]
+
+
+def _ascending_runs(paths: list[str]) -> list[list[str]]:
+    """One input sorts its files and drops repeats. One for each run reads the arguments as given, as Unix tools do."""
+    runs = [[paths[0]]]
+    for before, path in pairwise(paths):
+        if os.path.abspath(path) <= os.path.abspath(before):
+            runs.append([])
+        runs[-1].append(path)
+    return runs
