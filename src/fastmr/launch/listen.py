@@ -1,0 +1,127 @@
+"""Agents that others start: the driver listens, and each agent joins it.
+
+Nothing is read from a connection here. Every one goes to the runner as a link, and is authenticated there.
+"""
+
+import os
+import select
+import socket
+import threading
+import time
+from ipaddress import ip_address
+
+from msgspec import structs
+
+from fastmr.errors import JobError, UsageError
+from fastmr.launch.base import Arrivals, HostSettings, Link
+from fastmr.wire.auth import Refused
+
+Address = tuple[str, int]
+
+
+def parse_address(text: str, option: str) -> Address:
+    host, colon, port = text.rpartition(":")
+    if not (colon and port.isdecimal() and len(port) <= 5 and 0 < int(port) < 65536):
+        raise UsageError(f"{option} must be HOST:PORT, with a port from 1 to 65535, not {text!r}.")
+    return host.strip("[]"), int(port)
+
+
+def shared_secret(option: str) -> bytes:
+    """The secret that the driver and its joining workers both have in their environment."""
+    if secret := os.environb.get(b"FASTMR_SECRET"):
+        return secret
+    raise UsageError(
+        f"{option} needs a secret, and FASTMR_SECRET is not set. Give the driver and every worker the same one, "
+        "such as from `export FASTMR_SECRET=$(openssl rand -hex 32)`."
+    )
+
+
+class Listener:
+    """Accepts agents until it is stopped. An empty host means every IPv4 interface, and port 0 any free port."""
+
+    def __init__(self, address: Address) -> None:
+        host, port = address
+        try:
+            family, *_, resolved = socket.getaddrinfo(host or "0.0.0.0", port, type=socket.SOCK_STREAM)[0]
+            self._family, self._resolved = family, resolved
+        except (OSError, UnicodeError) as error:
+            raise UsageError(f"Cannot listen on {host}: {error}. Give an address of this machine.") from None
+        self.loopback = ip_address(resolved[0]).is_loopback
+        self.address = address
+        self._running: tuple[threading.Thread, socket.socket] | None = None
+
+    def start(self, arrivals: Arrivals) -> None:
+        try:
+            server = socket.create_server(self._resolved, family=self._family, backlog=socket.SOMAXCONN)
+        except OSError as error:
+            host, port = self.address
+            reason = os.strerror(error.errno or 0)
+            raise UsageError(
+                f"Cannot listen on {host}:{port}: {reason}. Give an address of this machine and a free port."
+            ) from None
+        self.address = server.getsockname()[:2]
+        bell, rope = socket.socketpair()
+        thread = threading.Thread(target=self._accept, args=(server, bell, arrivals), name="fastmr-listen", daemon=True)
+        self._running = thread, rope
+        thread.start()
+
+    def stop(self) -> None:
+        if self._running:
+            thread, rope = self._running
+            self._running = None
+            with rope:
+                rope.send(b".")
+                thread.join()
+
+    def link(self, settings: HostSettings, fd: int) -> Link:
+        return Link(settings, fd, fd)
+
+    def _accept(self, server: socket.socket, bell: socket.socket, arrivals: Arrivals) -> None:
+        with server, bell:
+            server.setblocking(False)
+            poller = select.poll()
+            poller.register(server, select.POLLIN)
+            poller.register(bell, select.POLLIN)
+            while bell.fileno() not in dict(poller.poll()):
+                try:
+                    connection, peer = server.accept()
+                    connection.setsockopt(socket.IPPROTO_TCP, socket.TCP_NODELAY, 1)
+                except OSError:  # The caller has left already, or descriptors are short for now.
+                    time.sleep(0.05)
+                    continue
+                # A run that only this machine can join opens no port beyond it.
+                settings = HostSettings(peer[0], address=self.address[0] if self.loopback else None)
+                arrivals.connected(self.link(settings, connection.detach()))
+
+
+def join(address: Address, secret: bytes, settings: HostSettings, wait: float) -> None:
+    """Be an agent of the driver at `address` until its job ends. The driver has `wait` seconds to appear."""
+    from fastmr.worker.agent import serve
+
+    driver = f"the driver at {address[0]}:{address[1]}"
+    started = time.monotonic()
+    while True:
+        try:
+            with socket.create_connection(address, timeout=min(10, max(wait, 1))) as connection:
+                if connection.getsockname() == connection.getpeername():
+                    raise ConnectionError("nothing listens there")  # TCP lets a socket answer its own call.
+                connection.setsockopt(socket.IPPROTO_TCP, socket.TCP_NODELAY, 1)
+                # The address that reaches the driver is the likeliest to reach the other workers.
+                own = connection.getsockname()[0]
+                known = settings.address or (None if ip_address(own).is_loopback else own)
+                status = serve(
+                    connection.fileno(), connection.fileno(), secret, structs.replace(settings, address=known)
+                )
+            break
+        except Refused as error:
+            raise UsageError(f"Cannot join {driver}: {error}.") from None
+        except (OSError, UnicodeError) as error:
+            waited = time.monotonic() - started
+            if waited >= wait:
+                raise UsageError(
+                    f"Could not reach {driver} in {wait:g} s: {error}. Its job may be over; if not, check the "
+                    "address against its --listen, or give it more time with --wait."
+                ) from None
+            time.sleep(min(0.02 + waited / 20, 1))
+    if status:
+        raise JobError(f"The connection to {driver} was lost before the job ended.")

@@ -1,0 +1,130 @@
+"""One connection through the system's OpenSSH client, with `launch.remote` running at its far end.
+
+The user's ssh configuration and host-key checks apply as they stand, except that ssh may not prompt. The command
+line holds nothing of the job: the secret and all settings travel through the connection.
+"""
+
+import os
+import shlex
+import subprocess
+import sys
+import threading
+from contextlib import suppress
+
+from fastmr.launch.hostsfile import Host
+from fastmr.launch.remote import GREETING, read_line
+from fastmr.wire.auth import versions
+from fastmr.wire.channel import Channel
+
+CONNECT_SECONDS = 30
+_MAX_NOISE_LINES = 1000
+_NO_FASTMR = 97
+
+# Both are one line without "!", so that they pass through any login shell, csh included.
+_START = (
+    f"import sys; sys.version_info < (3, 11) and sys.exit({_NO_FASTMR}); sys.path[:] = filter(None, sys.path); "
+    f'import importlib.util as u; u.find_spec("fastmr") or sys.exit({_NO_FASTMR}); '
+    "from fastmr.launch.remote import main; sys.exit(main())"
+)
+_TRY_EACH = (
+    'code=$1; shift; for python; do command -v "$python" >/dev/null || continue; "$python" -c "$code"; '
+    f"status=$?; [ $status = {_NO_FASTMR} ] || exit $status; done; exit {_NO_FASTMR}"
+)
+
+# What ssh says -> what to do about it.
+_CURES = {
+    "IDENTIFICATION HAS CHANGED": "Its key is not the one on record. Find out why before you run `ssh-keygen -R {name}`.",
+    "Host key verification failed": "Run `{ssh}` once, and check the key that it shows.",
+    "Permission denied (": "fastmr cannot type a password: make `{ssh}` work with a key, as by ssh-copy-id and ssh-add.",
+    "Could not resolve hostname": "Check the spelling, or give the name a HostName in ~/.ssh/config.",
+    "Connection refused": "Start sshd there, or give its port as ssh_port= (port= is that of the shuffle).",
+}
+
+
+class Connection:
+    """A running ssh. One thread uses it; `abort` may come from any."""
+
+    def __init__(self, host: Host) -> None:
+        self.host = host
+        command = ["sh", "-c", _TRY_EACH, "sh", _START, *_pythons(host)]
+        if not host.is_local:
+            options = ["-T", "-o", "BatchMode=yes", "-o", "RemoteCommand=none", *_login(host)]
+            command = ["ssh", *options, "--", host.name, shlex.join(command)]
+        try:
+            # In a session of its own, ssh does not get the terminal's Ctrl-C, and so can still deliver the farewell.
+            self._process = subprocess.Popen(
+                command, stdin=subprocess.PIPE, stdout=subprocess.PIPE, stderr=subprocess.PIPE, start_new_session=True
+            )
+        except FileNotFoundError:
+            raise ConnectionError("ssh is not on the driver's PATH. Install the OpenSSH client.") from None
+        assert self._process.stdin and self._process.stdout
+        self._pipes = self._process.stdout, self._process.stdin
+        self.channel = Channel(self._process.stdout.fileno(), self._process.stdin.fileno(), CONNECT_SECONDS)
+        self._stderr = b""
+        self._listener = threading.Thread(target=self._keep_stderr, name="fastmr-ssh-stderr", daemon=True)
+        self._listener.start()
+
+    def greeting(self) -> bytes:
+        """Wait for the far end, past whatever the login scripts print. Raises ConnectionError with cause and cure."""
+        try:
+            for _ in range(_MAX_NOISE_LINES):
+                if (line := read_line(self.channel)).startswith(GREETING):
+                    return line.removeprefix(GREETING)
+            problem = "its login scripts print without end"
+        except OSError as error:
+            problem = str(error)
+        raise ConnectionError(self.explain() or f"{problem}. Try `{self._by_hand()}`.")
+
+    def explain(self) -> str:
+        """Why the connection ended and what to do, or nothing if that is not known."""
+        with suppress(subprocess.TimeoutExpired):
+            self._process.wait(0.5)
+            self._listener.join(0.5)
+        if self._process.returncode == _NO_FASTMR:
+            wanted = versions()
+            return (
+                f"fastmr is not installed for {' or '.join(_pythons(self.host))}. Install fastmr {wanted['fastmr']} "
+                f"for Python {wanted['Python']} there, or name its Python with python= in the hosts file."
+            )
+        text = self._stderr.decode(errors="replace")
+        lines = ["".join(filter(str.isprintable, line)).strip() for line in text.splitlines()]
+        said = " ".join([line for line in lines if line][-3:])
+        if cure := next((cure for symptom, cure in _CURES.items() if symptom in text), None):
+            return f"{said.rstrip('.')}. {cure.format(name=self.host.name, ssh=self._by_hand())}"
+        return said
+
+    def logged_in(self) -> bool:
+        """After `explain`: whether it was the command that failed, and not ssh."""
+        return self._process.returncode not in (None, 255)
+
+    def abort(self) -> None:
+        self.channel.interrupt("the run has ended")
+        self._process.kill()
+
+    def close(self) -> None:
+        self.abort()
+        self._process.wait()
+        for pipe in self._pipes:
+            pipe.close()
+
+    def _by_hand(self) -> str:
+        return shlex.join(["ssh", *_login(self.host), self.host.name])
+
+    def _keep_stderr(self) -> None:
+        assert self._process.stderr
+        with self._process.stderr as stream:
+            while data := os.read(stream.fileno(), 65536):
+                self._stderr = (self._stderr + data)[-4096:]
+
+
+def _login(host: Host) -> list[str]:
+    return (["-l", host.user] if host.user else []) + (["-p", str(host.ssh_port)] if host.ssh_port else [])
+
+
+def _pythons(host: Host) -> list[str]:
+    """The interpreters to try, in order. ssh starts in the home folder, so that is where a relative path begins."""
+    if host.is_local:
+        return [sys.executable]
+    if host.python:
+        return ["." + host.python[1:] if host.python.startswith("~/") else host.python]
+    return [sys.executable, f"python{versions()['Python']}", "python3", "python"]

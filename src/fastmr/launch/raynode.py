@@ -1,0 +1,42 @@
+"""What runs on a Ray node: a task that holds the reservation, and under it the agent.
+
+The agent needs a process of its own, since it forks and handles signals, and a Ray worker has many threads.
+Its arguments, with the secret, reach it through a pipe.
+"""
+
+import os
+import pickle
+import subprocess
+import sys
+
+from fastmr.errors import JobError, UsageError
+from fastmr.launch.base import HostSettings
+from fastmr.launch.listen import Address, join
+
+LEFT, LOST, REFUSED = 0, 1, 2
+_JOIN_SECONDS = 10
+
+
+def hold(driver: Address, secret: bytes, settings: HostSettings) -> int:
+    """Run an agent to its end and return its exit status. Raises if it could not join."""
+    agent = subprocess.run(
+        [sys.executable, "-P", "-m", __name__],
+        input=pickle.dumps((driver, secret, settings)),
+        stdout=subprocess.DEVNULL,
+        stderr=subprocess.PIPE,
+        env=os.environ | {"PYTHONPATH": os.pathsep.join(sys.path)},  # With what the runtime environment added.
+    )
+    if agent.returncode == REFUSED:
+        raise UsageError(agent.stderr.decode(errors="replace").strip())
+    return agent.returncode
+
+
+if __name__ == "__main__":
+    try:
+        driver, secret, settings = pickle.load(sys.stdin.buffer)
+        join(driver, secret, settings, _JOIN_SECONDS)
+    except JobError:
+        sys.exit(LOST)
+    except UsageError as error:
+        print(error, file=sys.stderr)
+        sys.exit(REFUSED)

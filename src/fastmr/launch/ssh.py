@@ -1,0 +1,95 @@
+"""Starts an agent on each host of a hosts file, all at once, and starts it again when it is lost."""
+
+import os
+import threading
+import time
+from queue import SimpleQueue
+
+from fastmr.launch.base import Arrivals, Link
+from fastmr.launch.hostsfile import Host
+from fastmr.launch.openssh import Connection
+from fastmr.launch.remote import Request, write_line
+
+MAX_RESTARTS = 5
+_BUSY = "kex_exchange_identification"
+"""What ssh says when sshd, or a jump host, sheds connections because too many start at once."""
+
+
+class _SshLink(Link):
+    def __init__(self, connection: Connection) -> None:
+        super().__init__(connection.host.settings(), connection.channel.read_fd, connection.channel.write_fd)
+        self._connection = connection
+        self.restart: SimpleQueue[bool] = SimpleQueue()
+
+    def explain(self) -> str:
+        return self._connection.explain()
+
+    def close(self, restart: bool) -> None:
+        self._connection.close()
+        self.restart.put(restart)
+
+
+class SshLauncher:
+    """One thread looks after each host. A lost host is tried again for `patience` seconds."""
+
+    def __init__(self, hosts: list[Host], secret: bytes, patience: float) -> None:
+        self._hosts = hosts
+        self._secret = secret
+        self._patience = patience
+        self._folder = os.getcwdb()
+        self._stopping = threading.Event()
+        self._lock = threading.Lock()
+        self._connections: dict[str, Connection] = {}
+        self._remaining = len(hosts)
+
+    def start(self, arrivals: Arrivals) -> None:
+        for host in self._hosts:
+            arrivals.expect(host.label)
+        for host in self._hosts:
+            threading.Thread(target=self._look_after, args=(host, arrivals), name="fastmr-ssh", daemon=True).start()
+
+    def stop(self) -> None:
+        with self._lock:
+            self._stopping.set()
+            for connection in self._connections.values():
+                connection.abort()
+
+    def _look_after(self, host: Host, arrivals: Arrivals) -> None:
+        try:
+            for restarts in range(MAX_RESTARTS + 1):
+                link = self._insist(host, again=restarts > 0)
+                arrivals.connected(link)
+                if not link.restart.get():
+                    break
+        except OSError as error:
+            if not self._stopping.is_set():
+                arrivals.failed(host.label, str(error))
+        finally:
+            with self._lock:
+                self._remaining -= 1
+                last = not self._remaining
+            if last:
+                arrivals.exhausted()
+
+    def _insist(self, host: Host, again: bool) -> _SshLink:
+        deadline = time.monotonic() + self._patience
+        while True:
+            try:
+                return self._connect(host)
+            except OSError as error:
+                if not (again or _BUSY in str(error)) or time.monotonic() > deadline or self._stopping.wait(1):
+                    raise
+
+    def _connect(self, host: Host) -> _SshLink:
+        connection = Connection(host)
+        with self._lock:
+            self._connections[host.label] = connection
+            if self._stopping.is_set():
+                connection.abort()
+        try:
+            connection.greeting()
+            write_line(connection.channel, Request(host.settings(), self._secret, self._folder))
+        except OSError:
+            connection.close()
+            raise
+        return _SshLink(connection)
