@@ -15,8 +15,9 @@ from pathlib import Path
 
 import answers
 import inputs
-from fastmr.bench.records import validate
 from measuring import FASTMR, argument_parser, measure, remove, show_size, table, workspace
+
+from fastmr.bench.records import validate
 
 BUDGET = 256_000_000
 ALLOWANCE_PER_PROCESS = 50_000_000

@@ -14,6 +14,8 @@ def words(offset, line):
 
 job = fastmr.Job(words, sum)
 longest = fastmr.Job(lambda offset, line: [("longest", len(line))], max)
+cities = fastmr.Job(lambda position, row: [(row["city"], row["visits"])], max)
+typed = lambda paths: fastmr.Csv(paths, types={"visits": int})
 broken = fastmr.Job(lambda offset, line: [(line, 1 / offset)])
 
 if __name__ == "__main__":
@@ -39,6 +41,18 @@ def test_the_file_is_loaded_once_and_finds_its_neighbours():
 def test_a_job_is_chosen_by_name():
     fastmr_command("run", "code/jobs.py:longest", "in.txt", "-o", "out")
     assert joined_parts("out") == b"longest\t3\n"
+
+
+@pytest.mark.parametrize(("input_format", "most"), [("csv", b"9"), ("typed", b"10")])
+def test_the_input_format_is_a_name_or_a_function_in_the_file(input_format, most):
+    rows = b"city,visits\nOslo,9\nOslo,10\n"
+    fastmr_command("run", "code/jobs.py:cities", "-", "--input-format", input_format, "-o", "out", input=rows)
+    assert joined_parts("out") == b"Oslo\t%b\n" % most
+
+
+def test_an_unknown_input_format_is_refused():
+    done = fastmr_command("run", "code/jobs.py", "in.txt", "--input-format", "xml", "-o", "out", status=2)
+    assert b"'xml' is not an input format" in done.stderr
 
 
 def test_a_failing_mapper_shows_its_own_traceback_and_the_place():

@@ -1,7 +1,7 @@
 """Section 5 of the paper: grep, and the sort run normally, without backup tasks, and with workers killed."""
 
 from collections.abc import Callable
-from contextlib import nullcontext
+from contextlib import ExitStack
 from typing import Any
 
 from msgspec import Struct
@@ -33,9 +33,10 @@ def run_experiments(bench: Bench, runs: int, announce: Callable[[Trial], None]) 
     on_cluster = "hosts" in bench.options or "ray" in bench.options
 
     def run(experiment: Callable[..., Trial], *arguments: Any, **options: Any) -> Trial:
-        workers = bench.options.get("workers", LOCAL_WORKERS)
-        with nullcontext({}) if on_cluster else local_crew(workers, bench.options) as crew:
-            trial = experiment(*arguments, **options, **crew)
+        with ExitStack() as stack:
+            if not on_cluster:
+                options |= stack.enter_context(local_crew(bench.options.get("workers", LOCAL_WORKERS), bench.options))
+            trial = experiment(*arguments, **options)
         announce(trial)
         return trial
 
@@ -72,8 +73,9 @@ def run_experiments(bench: Bench, runs: int, announce: Callable[[Trial], None]) 
     method = [
         f"{size(bench.size)} on {count(slots, 'worker')} {place}; M = {maps:,}, R = {reducers:,}; "
         f"{'one run' if runs == 1 else f'the median of {runs} runs'}. Every output was validated.",
-        f"Stragglers, alike in the last three sorts: the first attempt of the last {count(len(stragglers), 'reduce task')}"
-        f" writes to a disk of {size(rate)}/s, so that it takes as long as the whole sort with no faults.",
+        "Stragglers, alike in the last three sorts: the first attempt at the last "
+        f"{count(len(stragglers), 'reduce task')} is held to writing {size(rate)}/s, "
+        "so that it takes as long as the whole sort with no faults.",
         f"Killed: {len(victims)} of {count(workers, 'host' if whole_host else 'slot')} "
         f"({len(victims) / workers:.0%}), by SIGKILL at {duration(killed.deaths[0])}, two thirds through the maps, "
         f"and restarted; {lost}.",

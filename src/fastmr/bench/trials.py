@@ -58,7 +58,8 @@ class Bench:
     def __init__(self, folder: str, records: int, options: dict[str, Any]) -> None:
         self.folder, self.records, self.size, self.options = folder, records, records * RECORD_SIZE, options
         self.input, self._output = os.path.join(folder, "input"), os.path.join(folder, "output")
-        self._place = {"progress": False} | {name: options[name] for name in PLACE_OPTIONS if name in options}
+        self._place: dict[str, Any] = {"progress": False}
+        self._place |= {name: options[name] for name in PLACE_OPTIONS if name in options}
         # Synced, so that the input is not still being written to disk while a trial is timed.
         generate(records, self.input, **self._place)
         self.survey = validate(self.input, **self._place)

@@ -4,7 +4,7 @@ A run flag that is not given stays out of `options()`, so that defaults and chec
 """
 
 import os
-from argparse import SUPPRESS, ArgumentParser, ArgumentTypeError, Namespace
+from argparse import SUPPRESS, ArgumentParser, ArgumentTypeError, HelpFormatter, Namespace
 from collections.abc import Collection, Iterator, Sequence
 from contextlib import contextmanager
 from typing import Any, NoReturn
@@ -113,7 +113,7 @@ class Parser(ArgumentParser):
 
     def _short_usage(self) -> str:
         own = [action for action in self._actions if action.dest not in (*self._run_options, "help")]
-        formatter = self.formatter_class(self.prog, width=1000)
+        formatter = HelpFormatter(self.prog, width=1000)
         formatter.add_usage(None, own, self._mutually_exclusive_groups, prefix="")
         return f"{formatter.format_help().strip()} [options]"
 

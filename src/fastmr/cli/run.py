@@ -2,24 +2,62 @@
 
 import os
 import sys
+from collections.abc import Callable
 from importlib.machinery import SourceFileLoader
 from importlib.util import module_from_spec, spec_from_loader
 from types import ModuleType
+from typing import Any, cast
 
+import fastmr
 from fastmr.cli.parser import Parser, spooled
 from fastmr.errors import UsageError
 from fastmr.job import Job
 
+MODULE = "__fastmr_job__"
+INPUT_FORMATS = {
+    "text": "Text",
+    "csv": "Csv",
+    "jsonl": "JsonLines",
+    "parquet": "Parquet",
+    "pairs": "Pairs",
+    "files": "WholeFiles",
+}
+
 
 def run(parser: Parser) -> None:
-    parser.add_argument("job", metavar="FILE.py[:NAME]", help="the file, and the Job in it (default name: job)")
-    parser.add_inputs()
+    add_job_arguments(parser)
     parser.add_output()
     parser.add_run_flags()
     args = parser.parse()
     job, options = load_job(args.job), parser.options(args)
+    reader = load_input_format(args.input_format)
     with spooled(args.inputs, options) as paths:
-        job.run(paths, args.output, **options)
+        job.run(reader(paths), args.output, **options)
+
+
+def add_job_arguments(parser: Parser) -> None:
+    """Add `job`, `inputs` and `input_format`."""
+    parser.add_argument("job", metavar="FILE.py[:NAME]", help="the file, and the Job in it (default name: job)")
+    parser.add_inputs()
+    parser.add_argument(
+        "--input-format",
+        default="text",
+        metavar="FORMAT",
+        help=f"{', '.join(INPUT_FORMATS)} (default: text), or a function in FILE.py from a list of paths to an input",
+    )
+
+
+def load_input_format(name: str) -> Callable[[list[str]], Any]:
+    """What makes an input of paths: a format, or else a function in the file that `load_job` has loaded."""
+    if name.lower() in INPUT_FORMATS:
+        function = getattr(fastmr, INPUT_FORMATS[name.lower()])
+    else:
+        function = getattr(sys.modules[MODULE], name, None)
+    if not callable(function):
+        raise UsageError(
+            f"{name!r} is not an input format. Use one of {', '.join(INPUT_FORMATS)}, or a function in the job's file."
+        )
+    return cast(Callable[[list[str]], Any], function)
 
 
 def load_job(reference: str) -> Job:
@@ -46,7 +84,7 @@ def _execute(path: str) -> ModuleType:
     """
     import cloudpickle
 
-    loader = SourceFileLoader("__fastmr_job__", os.path.abspath(path))
+    loader = SourceFileLoader(MODULE, os.path.abspath(path))
     spec = spec_from_loader(loader.name, loader)
     assert spec is not None
     module = sys.modules[loader.name] = module_from_spec(spec)
