@@ -106,7 +106,6 @@ class Publish(Struct):
     map: int
     serial: int
     host: int
-    digest: int
 
 
 class Undo(Struct):

@@ -139,7 +139,9 @@ class Coordinator:
         if event.cause == "input":
             self._abort(ev.Abort(attempt.kind, attempt.index, event.cause, event.message))
         elif damaged_input:
-            self._output_damaged(event.source, event.message)
+            # An older reduce may have read output that has been replaced since. If not, its retry will tell.
+            if attempt.serial > self.maps.tasks[event.source].serial:
+                self._output_damaged(event.source, event.message)
         elif event.cause == "input-host":
             self._mishap(attempt.kind, attempt.index, event.message)
         elif event.cause != "skip":
@@ -257,7 +259,7 @@ class Coordinator:
             self._end(ev.Finish(twin, "killed"))
         if phase is self.maps and self.plan.reducers:
             host.outputs.add(index)
-            self._commands.append(ev.Publish(index, task.serial, host.id, task.digest or 0))
+            self._commands.append(ev.Publish(index, task.serial, host.id))
             if len(phase.durations) == 1 or (not phase.open and self._reservations.stale):
                 self._commands += self._reservations.rebalance(self.usable.values())
 

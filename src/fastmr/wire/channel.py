@@ -51,17 +51,17 @@ class Channel:
         self.read_into(memoryview(data))
         return data
 
-    def write(self, data: bytes) -> None:
+    def write(self, data: bytes | bytearray, timeout: float | None = None) -> None:
         view = memoryview(data)
         with self._sending:
             while view:
                 try:
                     view = view[os.write(self.write_fd, view) :]
                 except BlockingIOError:
-                    self.wait(self.write_fd, select.POLLOUT, None)
+                    self.wait(self.write_fd, select.POLLOUT, timeout)
 
-    def send_frame(self, frame: bytes) -> None:
-        self.write(len(frame).to_bytes(4, "little") + frame)
+    def send_frame(self, frame: bytes, timeout: float | None = None) -> None:
+        self.write(len(frame).to_bytes(4, "little") + frame, timeout)
 
     def receive_frame(self, limit: int = MAX_FRAME) -> bytearray:
         size = int.from_bytes(self.read(4), "little")
@@ -69,8 +69,8 @@ class Channel:
             raise ConnectionError(f"a frame of {size:,} bytes is over the limit of {limit:,}")
         return self.read(size)
 
-    def send(self, message: object) -> None:
-        self.send_frame(encode(message))
+    def send(self, message: object, timeout: float | None = None) -> None:
+        self.send_frame(encode(message), timeout)
 
     def receive(self, decoder: "msgpack.Decoder[Any]", limit: int = MAX_FRAME) -> Any:
         try:

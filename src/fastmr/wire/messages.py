@@ -40,7 +40,6 @@ class Location(NamedTuple):
     map: int
     serial: int
     host: int
-    digest: int
 
 
 class HeldFile(NamedTuple):
@@ -90,11 +89,11 @@ class Begin(Message):
     destination: bytes
     """A pickled `Destination`."""
     bundle: bytes
-    """For a remote host: the job's modules and side files."""
+    """For a remote host: the job's modules and side files, unless it has them from the last round."""
     environment: bytes
     """For the driver's own host: its pickled (sys.path, working folder, side files)."""
     survey: bytes
-    """For a remote host: the pickled (patterns, {path: (size, modified)} on the driver) of each input."""
+    """For a remote host: the pickled (patterns, listing on the driver) of each input."""
 
 
 class Run(Message):
@@ -193,6 +192,7 @@ class Read(Message):
 class Upload(Message):
     """The next bytes of an output file, from a host that cannot write to the output folder. No bytes ends the file."""
 
+    round: int
     serial: int
     name: str
     data: bytes

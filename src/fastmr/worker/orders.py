@@ -1,0 +1,38 @@
+"""The messages between an agent and its slots."""
+
+from fastmr.task.spec import Done, Failed, Segment, Task
+from fastmr.wire.messages import Beat, Data, Message, Read
+
+
+class Load(Message):
+    """What all attempts of a round share. A slot gets it before its first."""
+
+    host: str
+    memory: int
+    token: str
+    program: bytes
+    destination: bytes
+    environment: bytes
+    unpacked: str
+    """On a remote host, the folder that holds the job's modules and side files."""
+
+
+class Assign(Message):
+    serial: int
+    task: Task
+    folder: str
+    elsewhere: list[bytes] = []
+    local: list[tuple[int, str]] = []
+    """Reduce: each map whose output is on this host, with its file."""
+    fetched: list[Segment] = []
+
+
+class Outcome(Message):
+    result: Done | Failed
+    uploads: dict[str, str] = {}
+    """Output files that were written to scratch because this host cannot reach the output folder: name -> path."""
+    input_lost: bool = False
+
+
+ToSlot = Load | Assign | Data
+FromSlot = Beat | Read | Outcome

@@ -1,0 +1,105 @@
+"""The process that runs attempts, one at a time. User code runs here and nowhere else.
+
+It is kept from task to task, and from round to round, so that its imports and buffers are reused.
+"""
+
+import faulthandler
+import fcntl
+import importlib
+import mmap
+import os
+import pickle
+import signal
+import sys
+import threading
+import time
+
+from msgspec import msgpack
+
+from fastmr.task.attempt import Attempt
+from fastmr.wire.channel import Channel
+from fastmr.wire.messages import Beat, Data, Read
+from fastmr.worker.orders import Assign, Load, ToSlot
+from fastmr.worker.workplace import Site, Workbench
+
+PROGRESS_SECONDS = 0.2
+
+
+def main(socket_fd: int, lifeline_fd: int, cell_fd: int) -> int:
+    _die_with_agent(lifeline_fd)
+    # A child that user code forks must not keep the socket open: its closing is how the agent learns of a crash.
+    os.register_at_fork(after_in_child=lambda: os.dup2(cell_fd, socket_fd, inheritable=False))
+    sys.stdout = open(1, "w", encoding="utf-8", errors="backslashreplace", closefd=False)  # noqa: SIM115
+    sys.stderr = open(2, "w", 1, encoding="utf-8", errors="backslashreplace", closefd=False)  # noqa: SIM115
+    faulthandler.enable(2, all_threads=False)
+    return _Slot(Channel(socket_fd, socket_fd), memoryview(mmap.mmap(cell_fd, 8))).serve()
+
+
+def _die_with_agent(lifeline_fd: int) -> None:
+    """Have the kernel kill this process group when the agent's end of the pipe closes, whatever holds the GIL."""
+    if sys.platform == "linux":
+        fcntl.fcntl(lifeline_fd, fcntl.F_SETSIG, signal.SIGKILL)
+        fcntl.fcntl(lifeline_fd, fcntl.F_SETOWN, -os.getpgrp())
+        fcntl.fcntl(lifeline_fd, fcntl.F_SETFL, os.O_ASYNC)
+
+
+class _Slot:
+    def __init__(self, channel: Channel, cell: memoryview) -> None:
+        self._channel = channel
+        self._cell = cell
+        self._decoder = msgpack.Decoder(ToSlot)
+        self._asking = threading.Lock()
+        self._running: tuple[int, Attempt] | None = None
+        self._streams = sys.stdout, sys.stderr
+
+    def serve(self) -> int:
+        threading.Thread(target=self._report_progress, name="fastmr-progress", daemon=True).start()
+        while True:
+            try:
+                order = self._channel.receive(self._decoder)
+            except OSError:
+                return 0
+            if isinstance(order, Load):
+                site, program = _enter(order), order.program
+            else:
+                self._run(site, program, order)
+
+    def _run(self, site: Site, program: bytes, order: Assign) -> None:
+        workbench = Workbench(site, order, self._cell, self._ask)
+        attempt = Attempt(program, order.task, workbench)
+        self._running = order.serial, attempt
+        result = attempt.run()
+        self._running = None
+        for stream in self._streams:
+            if not stream.closed:
+                stream.flush()
+        self._channel.send(workbench.outcome(result))
+
+    def _ask(self, request: Read) -> Data:
+        with self._asking:
+            self._channel.send(request)
+            answer: Data = self._channel.receive(self._decoder)
+            return answer
+
+    def _report_progress(self) -> None:
+        while True:
+            time.sleep(PROGRESS_SECONDS)
+            if running := self._running:
+                serial, attempt = running
+                try:
+                    self._channel.send(Beat({serial: attempt.progress()}))
+                except OSError:
+                    os._exit(1)
+
+
+def _enter(load: Load) -> Site:
+    """Make the job's modules and side files reachable."""
+    if load.unpacked:
+        side_files = {name: os.path.join(load.unpacked, name) for name in os.listdir(load.unpacked)}
+        if load.unpacked not in sys.path:
+            sys.path.insert(0, load.unpacked)
+    else:
+        sys.path[:], folder, side_files = pickle.loads(load.environment)
+        os.chdir(folder)
+    importlib.invalidate_caches()
+    return Site(load.host, load.memory, load.token, pickle.loads(load.destination), side_files)

@@ -1,0 +1,154 @@
+"""What one attempt is lent: its scratch folder, its input from other hosts, and its place in the output."""
+
+import io
+import os
+from collections.abc import Callable, Mapping, Sequence
+from contextlib import suppress
+from typing import IO, Any
+
+from fastmr._native.runfile import segment_range
+from fastmr.errors import CorruptError, UsageError
+from fastmr.task.commit import Destination, marker_name, staged_name
+from fastmr.task.spec import Done, Failed, Segment
+from fastmr.wire.messages import Data, Read
+from fastmr.worker.orders import Assign, Outcome
+
+_FIRST_BLOCK = 64 << 10
+_LARGEST_BLOCK = 4 << 20
+
+
+class Site:
+    """What the attempts of one round in one process share."""
+
+    def __init__(
+        self, host: str, memory: int, token: str, destination: Destination, side_files: Mapping[str, str]
+    ) -> None:
+        self.host = host
+        self.memory = memory
+        self.token = token
+        self.destination = destination
+        self.side_files = side_files
+        self._shared: bool | None = None
+
+    def shares_output(self) -> bool:
+        """Whether this host can write into the very folder that the driver has claimed."""
+        if self._shared is None:
+            self._shared = False
+            with suppress(OSError):
+                self._shared = self.destination.size(marker_name(self.token)) is not None
+        return self._shared
+
+
+class Workbench:
+    """The `Workplace` of one attempt. `ask` gets a block of a file that only another host holds."""
+
+    def __init__(self, site: Site, order: Assign, cell: memoryview, ask: Callable[[Read], Data] | None = None) -> None:
+        self.host = site.host
+        self.memory = site.memory
+        self.folder = order.folder
+        self.cell = cell
+        self._site = site
+        self._order = order
+        self._ask = ask
+        self._elsewhere = set(order.elsewhere)
+        self._staged: list[str] = []
+        self._uploads: dict[str, str] = {}
+        self._input_lost = False
+
+    def segments(self) -> Sequence[Segment]:
+        segments = list(self._order.fetched)
+        for source, path in self._order.local:
+            offset, length = _locate(path, source, self._order.task.index, self.host)
+            if length:
+                segments.append(Segment(path, offset, length, source))
+        return sorted(segments, key=lambda segment: segment.source)
+
+    def open_input(self, path: str) -> IO[bytes] | None:
+        name = os.fsencode(path)
+        if name not in self._elsewhere:
+            return None
+        return io.BufferedReader(_RemoteFile(lambda offset, size: self._fetch(name, offset, size)))
+
+    def create(self, name: str) -> IO[bytes]:
+        if self._site.shares_output():
+            self._staged.append(staged_name(self._site.token, self._order.serial, name))
+            # A host may see the folder and have no right to write in it.
+            with suppress(PermissionError):
+                return self._site.destination.create(self._staged[-1])
+        folder = upload_folder(self.folder)
+        os.makedirs(folder, exist_ok=True)
+        return open(self._uploads.setdefault(name, os.path.join(folder, str(len(self._uploads)))), "wb")
+
+    def shipped(self, name: str) -> str:
+        if name not in self._site.side_files:
+            raise UsageError(f"No side file is named {name!r}. Send it with files=[...] (--file).")
+        return self._site.side_files[name]
+
+    def outcome(self, result: Done | Failed) -> Outcome:
+        if isinstance(result, Done):
+            return Outcome(result, {name: path for name, path in self._uploads.items() if name in result.files})
+        for name in self._staged:
+            with suppress(OSError):
+                self._site.destination.remove(name)
+        return Outcome(result, input_lost=self._input_lost)
+
+    def _fetch(self, path: bytes, offset: int, size: int) -> Data:
+        assert self._ask is not None
+        answer = self._ask(Read(self._order.serial, path, offset, size))
+        if answer.error:
+            self._input_lost = True
+            raise OSError(answer.error)
+        return answer
+
+
+def upload_folder(folder: str) -> str:
+    """Where the attempt with this scratch folder keeps the output that the agent is to upload."""
+    return f"{folder}-output"
+
+
+def _locate(path: str, source: int, partition: int, host: str) -> tuple[int, int]:
+    try:
+        fd = os.open(path, os.O_RDONLY)
+        try:
+            return segment_range(fd, partition)
+        finally:
+            os.close(fd)
+    except (FileNotFoundError, CorruptError) as error:
+        raise CorruptError(f"The output of map {source} on {host} is gone or damaged: {error}", source) from None
+
+
+class _RemoteFile(io.RawIOBase):
+    """Reads in blocks that grow while the reading is sequential, so that neither a small split nor a long one is slow."""
+
+    def __init__(self, fetch: Callable[[int, int], Data]) -> None:
+        self._fetch = fetch
+        self._position = 0
+        self._size: int | None = None
+        self._block = memoryview(b"")
+        self._block_start = 0
+
+    def readable(self) -> bool:
+        return True
+
+    def seekable(self) -> bool:
+        return True
+
+    def seek(self, offset: int, whence: int = os.SEEK_SET) -> int:
+        if whence == os.SEEK_END:
+            if self._size is None:
+                self._size = self._fetch(0, 0).file_size
+            offset += self._size
+        self._position = offset + (self._position if whence == os.SEEK_CUR else 0)
+        return self._position
+
+    def readinto(self, buffer: Any, /) -> int:
+        target = memoryview(buffer).cast("B")
+        skip = self._position - self._block_start
+        if not 0 <= skip < len(self._block):
+            size = max(_FIRST_BLOCK, len(target), 2 * skip if skip == len(self._block) else 0)
+            self._block = memoryview(self._fetch(self._position, min(size, _LARGEST_BLOCK)).data)
+            self._block_start, skip = self._position, 0
+        data = self._block[skip : skip + len(target)]
+        target[: len(data)] = data
+        self._position += len(data)
+        return len(data)
