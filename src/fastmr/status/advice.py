@@ -87,8 +87,7 @@ def _on_time(report: Report) -> Iterator[Advice]:
     option, cure = _CURES[longest]
     if longest == "shuffle" and len(report.hosts) == 1:
         option, cure = _CURES["merge"]
-    if share[longest] >= 0.25:
-        yield Advice(option, cure.format(share=f"{share[longest]:.0%} of the time"))
+    yield Advice(option, cure.format(share=f"{share[longest]:.0%} of the time"))
 
 
 _CURES = {

@@ -95,10 +95,9 @@ class Ledger:
         books = self.round.books[kind]
         if run := books.running.get(index, {}).get(number):
             before = _counted(books, index)
-            moved = progress.counters != run.counters
             run.attempt.fraction, run.counters = round(min(progress.fraction, 1.0), 4), progress.counters
-            if moved and index not in books.finished:
-                self.round.recount(kind, index, before, _counted(books, index), run.reported, now)
+            if (after := _counted(books, index)) != before:
+                self.round.recount(kind, index, before, after, run.reported, now)
                 run.reported = now
 
     def attempt_ended(

@@ -15,8 +15,8 @@ from fastmr.status.wording import clip
 MOST_PRINTERS = 2000
 MOST_FAILURES = 100
 """Of the first, and again of the latest."""
-FULL_TEXT = 8 << 20
-"""Characters of stdout and stderr that are kept whole; later texts are clipped to `LATE_TEXT`."""
+FULL_TEXT = 4 << 20
+"""Characters of stdout and stderr. Each text may take half of what is left, and always `LATE_TEXT`."""
 LATE_TEXT = 2000
 ERROR_TEXT = 20_000
 ABRIDGED_TEXT = 400

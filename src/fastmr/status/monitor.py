@@ -5,6 +5,7 @@ that is never held during I/O. No thread starts before the first round does, so 
 """
 
 import logging
+import sys
 import time
 from collections.abc import Callable
 from contextlib import ExitStack
@@ -13,6 +14,7 @@ from typing import TYPE_CHECKING, Any, Literal, Self
 
 import msgspec
 
+from fastmr.status.advice import warn
 from fastmr.status.ledger import Ledger
 from fastmr.status.report import Report
 from fastmr.status.wording import count, duration, one_line, printable, size
@@ -21,6 +23,11 @@ from fastmr.task.spec import Done, Failed, Kind, Progress, Task
 if TYPE_CHECKING:
     from fastmr.options import Options
     from fastmr.status.profile import MergedProfile
+    from fastmr.status.progress import Display
+    from fastmr.status.server import StatusServer
+
+WARN_SECONDS = 1.0
+"""Skew in a shorter round is in the report, but is not worth interrupting anyone for."""
 
 log = logging.getLogger("fastmr")
 
@@ -33,12 +40,20 @@ class Monitor:
         self._lock = Lock()
         self._outlets = ExitStack()
         self._profile: MergedProfile | None = None
+        self._server: StatusServer | None = None
+        self._display: Display | None = None
+        self._warned: set[str] = set()
 
     def __enter__(self) -> Self:
         if self._options.profile:
             from fastmr.status.profile import MergedProfile
 
             self._profile = MergedProfile(self._options.profile)
+        if self._options.status is not None:
+            from fastmr.status.server import StatusServer
+
+            self._server = StatusServer(self._options.status, self.snapshot, self._attempt)
+            self._outlets.callback(self._server.close)
         return self
 
     def __exit__(self, *_: object) -> None:
@@ -49,9 +64,39 @@ class Monitor:
     def _now(self) -> float:
         return round(self._clock() - self._origin, 4)
 
+    def _report(self) -> Report:
+        with self._lock:
+            return self._ledger.report(self._now(), abridged=True)
+
+    def snapshot(self) -> bytes:
+        """The content of `/status.json`."""
+        with self._lock:
+            return msgspec.json.encode(self._ledger.report(self._now(), abridged=True))
+
+    def _attempt(self, number: int) -> bytes | None:
+        with self._lock:
+            attempt = self._ledger.logs.find(number)
+        return None if attempt is None else msgspec.json.encode(attempt)
+
+    def _open_outlets(self) -> None:
+        if self._options.progress is not False and sys.stderr is not None:
+            from fastmr.status.progress import Display
+
+            self._display = Display(self._report, always=bool(self._options.progress), inline=self._options.inline)
+            self._outlets.callback(self._display.close)
+            log.addFilter(self._display)
+            self._outlets.callback(log.removeFilter, self._display)
+        if self._server:
+            self._server.start()
+            log.info("Status page: %s", self._server.url)
+            if self._display:
+                self._display.say(f"Status page: {self._server.url}")
+
     def round_started(self, name: str, maps: int, reducers: int, input_bytes: int, samples: int = 0) -> None:
         with self._lock:
             self._ledger.round_started(name, samples, maps, reducers, input_bytes, self._now())
+        if self._ledger.round.number == 1:
+            self._open_outlets()
         log.info("%s: %s in %s, %s", one_line(name), size(input_bytes), count(maps, "map"), count(reducers, "reduce"))
 
     def host_joined(self, name: str, slots: int, memory: int) -> None:
@@ -112,6 +157,21 @@ class Monitor:
         """Close the round, and return the content of `_report.json`. Without counters, those seen so far stand."""
         with self._lock:
             self._ledger.round_ended(counters, error, self._now())
-            report: Report = self._ledger.report(self._now())
-            content: dict[str, Any] = msgspec.json.decode(msgspec.json.encode(report))
+            report = self._ledger.report(self._now())
+        if self._display:
+            self._display.finish(report)
+        self._log_ending(report)
+        content: dict[str, Any] = msgspec.json.decode(msgspec.json.encode(report))
         return content
+
+    def _log_ending(self, report: Report) -> None:
+        last = report.rounds[-1]
+        log.info("%s: %s after %s", one_line(last.name), last.state, duration(last.seconds))
+        if last.state != "succeeded":
+            return
+        if last.skipped:
+            log.warning("Skipped %s; see _skipped.jsonl.", count(last.skipped, "bad record"))
+        if last.name not in self._warned:
+            for warning in warn(report.skew):
+                self._warned.add(last.name)
+                log.log(logging.WARNING if last.seconds >= WARN_SECONDS else logging.INFO, "%s", one_line(warning))

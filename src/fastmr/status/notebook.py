@@ -25,9 +25,12 @@ def _bar(fraction: float) -> str:
     return f'<progress value="{fraction:.3f}" style="width:16em"></progress> {fraction:.0%}'
 
 
-def bars_html(rows: list[tuple[str, float, str]]) -> str:
-    """Rows of a label, how much is done, and a remark."""
-    return _table([[escape(label), _bar(fraction), escape(remark)] for label, fraction, remark in rows])
+def progress_html(lines: list[str], rows: list[tuple[str, float, str]], more: str = "") -> str:
+    """A title and notes, over rows of a label, a bar and a remark. `more` is HTML."""
+    title, *notes = map(escape, lines)
+    bars = _table([[escape(label), _bar(fraction), escape(remark)] for label, fraction, remark in rows])
+    paragraphs = "".join(f"<p>{text}</p>" for text in [f"<b>{title}</b>", *notes])
+    return f'<div class="tex2jax_ignore mathjax_ignore">{paragraphs}{bars}{more}</div>'
 
 
 def summary_html(content: dict[str, Any]) -> str:
@@ -35,9 +38,5 @@ def summary_html(content: dict[str, Any]) -> str:
     report = msgspec.convert(content, Report)
     shares = [(activity, share, duration(seconds)) for activity, seconds, share in time_shares(report) if share >= 0.01]
     counters = _table([[escape(name), f"{value:,}"] for name, value in report.counters.items()])
-    notes = [*remarks(report), *report.warnings, *(advice.text for advice in report.advice[:1])]
-    return (
-        f'<div class="tex2jax_ignore mathjax_ignore"><p><b>{escape(headline(report))}</b></p>'
-        f"{''.join(f'<p>{escape(note)}</p>' for note in notes)}{bars_html(shares)}"
-        f"<details><summary>{len(report.counters)} counters</summary>{counters}</details></div>"
-    )
+    lines = [headline(report), *remarks(report), *report.warnings, *(advice.text for advice in report.advice[:1])]
+    return progress_html(lines, shares, f"<details><summary>Counters</summary>{counters}</details>")

@@ -4,10 +4,10 @@ Users store reports, so within one `VERSION` a field is never removed or given a
 default. Times are seconds since the run began; sizes are bytes. Every list is bounded, however many tasks there are.
 """
 
-from typing import Literal
+from typing import Annotated, Literal
 
 import msgspec
-from msgspec import Struct
+from msgspec import Meta, Struct
 
 from fastmr.errors import InputError
 from fastmr.task.spec import HeavyKey, Kind, Skipped
@@ -198,7 +198,7 @@ class Report(Struct, kw_only=True):
     c3: CriticalPath
 
     # The whole run.
-    rounds: list[Round]
+    rounds: Annotated[list[Round], Meta(min_length=1)]
     time: dict[str, float]
     """Slot seconds by activity: those of `Done.seconds`, `other`, and `wasted` on attempts that did not count."""
     rates: Rates

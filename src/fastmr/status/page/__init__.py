@@ -1,0 +1,34 @@
+"""Puts the status page together: one file with its styles, its script and a report inside.
+
+The report reaches the page as JSON in which no `<` is left, and the script writes it only as text. The page's policy
+lets just that one script run and nothing be loaded, so even a slip in it could not run a user's text.
+"""
+
+from base64 import b64encode
+from functools import cache
+from hashlib import sha256
+from pathlib import Path
+from string import Template
+
+_SCRIPTS = ("elements.js", "history.js", "overview.js", "details.js", "main.js")
+
+
+def _asset(name: str) -> str:
+    return Path(__file__).with_name(name).read_text(encoding="utf-8")
+
+
+def _permit(source: str) -> str:
+    return f"'sha256-{b64encode(sha256(source.encode()).digest()).decode()}'"
+
+
+@cache
+def _shell(live: bool) -> bytes:
+    style, script = _asset("style.css"), "\n".join(['"use strict";', *map(_asset, _SCRIPTS)])
+    policy = f"default-src 'none'; img-src data:; style-src {_permit(style)}; script-src {_permit(script)}"
+    fields = {"policy": f"{policy}; connect-src 'self'" if live else policy, "mode": "live" if live else "saved"}
+    return Template(_asset("index.html")).substitute(fields, style=style, script=script).encode()
+
+
+def render(report: bytes, *, live: bool) -> bytes:
+    """The page for a report that is encoded as JSON. A `live` page goes on to ask its server for newer ones."""
+    return _shell(live).replace(b"REPORT", report.replace(b"<", b"\\u003c"), 1)

@@ -1,0 +1,83 @@
+"""Answers one HTTP request for the status page. Everything is read-only, and no path reaches the file system.
+
+A request must name this server in its `Host` header. Otherwise any web site could read the page, by pointing a name
+of its own at this address.
+"""
+
+import re
+import socket
+from collections.abc import Callable
+from http import HTTPStatus
+from http.server import BaseHTTPRequestHandler
+from ipaddress import ip_address
+from typing import Any, Protocol
+
+from fastmr.status.page import render
+
+REFRESH_SECONDS = 1.0
+_HOST = re.compile(r"(?:\[([0-9a-f:.]+)\]|([\w.-]+))(?::\d+)?")
+_ATTEMPT = re.compile(r"/attempts/(\d{1,18})\.json")
+
+
+class Site(Protocol):
+    """What a request may ask of the server."""
+
+    host: str
+    attempt: Callable[[int], bytes | None]
+
+    def snapshot(self) -> bytes: ...
+
+    def follow(self, client: socket.socket, seconds: float) -> None: ...
+
+
+def answer(client: socket.socket, site: Site) -> None:
+    _Request(client, client.getpeername(), site)  # type: ignore[arg-type]
+
+
+class _Request(BaseHTTPRequestHandler):
+    server: Site  # type: ignore[assignment]
+    timeout = 10
+
+    def do_GET(self) -> None:
+        path, _, query = self.path.partition("?")
+        if not self._names_this_server():
+            self._reply(b"Open this page by the address that was given to --status.\n", status=HTTPStatus.FORBIDDEN)
+        elif path == "/":
+            self._reply(render(self.server.snapshot(), live=True), "text/html")
+        elif path == "/status.json":
+            if query == "wait":
+                self.server.follow(self.connection, REFRESH_SECONDS)
+            self._reply(self.server.snapshot(), "application/json")
+        elif (match := _ATTEMPT.fullmatch(path)) and (attempt := self.server.attempt(int(match[1]))):
+            self._reply(attempt, "application/json")
+        else:
+            self._reply(b"There is nothing here. Try / or /status.json.\n", status=HTTPStatus.NOT_FOUND)
+
+    do_HEAD = do_GET
+
+    def _names_this_server(self) -> bool:
+        """Any port will do, and `localhost`, since the page is often seen through a tunnel."""
+        given = self.headers.get_all("Host", [])
+        match = _HOST.fullmatch(given[0].strip().lower()) if len(given) == 1 else None
+        reached = self.connection.getsockname()[0]
+        names = {"localhost", "127.0.0.1", "::1", reached, self.server.host.lower()}
+        if self.server.host in ("0.0.0.0", "::") or not ip_address(reached).is_loopback:
+            names.add(socket.gethostname().lower())
+        return match is not None and (match[1] or match[2]) in names
+
+    def _reply(self, body: bytes, media_type: str = "text/plain", status: HTTPStatus = HTTPStatus.OK) -> None:
+        self.send_response(status)
+        self.send_header("Content-Type", f"{media_type}; charset=utf-8")
+        self.send_header("Content-Length", str(len(body)))
+        self.send_header("Cache-Control", "no-store")
+        self.send_header("X-Content-Type-Options", "nosniff")
+        self.send_header("X-Frame-Options", "DENY")
+        self.end_headers()
+        if self.command == "GET":
+            self.wfile.write(body)
+
+    def version_string(self) -> str:
+        return "fastmr"
+
+    def log_message(self, format: str, *args: Any) -> None:
+        """Requests are no news about the job."""
