@@ -21,7 +21,8 @@ def hosts(parser: Parser) -> int:
 
 def _row(finding: Finding) -> list[str]:
     state = "ready" if not finding.problems else "not ready" if finding.reached else "unreachable"
-    row = [finding.host.label, state, finding.versions.get("fastmr", "-"), finding.versions.get("Python", "-")]
+    versions = finding.greeting.versions if finding.greeting else {}
+    row = [finding.host.label, state, versions.get("fastmr", "-"), versions.get("Python", "-")]
     if not (facts := finding.facts):
         return row + ["-"] * (len(_HEADINGS) - len(row))
     scratch = ", ".join(f"{_gigabytes(free)} in {folder}" for folder, free in facts.scratch.items())

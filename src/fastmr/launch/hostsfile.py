@@ -50,8 +50,9 @@ class Host(Struct, kw_only=True):
         """Whether it is this machine and this user, so that it needs no ssh."""
         return self.label.lower() in ("localhost", "127.0.0.1", "::1")
 
-    def settings(self) -> HostSettings:
-        return HostSettings(self.label, self.slots, self.memory, self.scratch or (), self.port, self.address)
+    def settings(self, address: str | None = None) -> HostSettings:
+        """`address` is where ssh found the host."""
+        return HostSettings(self.label, self.slots, self.memory, self.scratch or (), self.port, self.address or address)
 
 
 def read_hosts(path: str | os.PathLike[str]) -> list[Host]:

@@ -91,7 +91,10 @@ class Listener:
                     continue
                 # A run that only this machine can join opens no port beyond it.
                 settings = HostSettings(peer[0], address=self.address[0] if self.loopback else None)
-                arrivals.connected(self.link(settings, connection.detach()))
+                own = connection.getsockname()[0]
+                link = self.link(settings, connection.detach())
+                link.driver_address = own
+                arrivals.connected(link)
 
 
 def join(address: Address, secret: bytes, settings: HostSettings, wait: float) -> None:

@@ -11,8 +11,10 @@ import sys
 import threading
 from contextlib import suppress
 
+from msgspec import DecodeError, json
+
 from fastmr.launch.hostsfile import Host
-from fastmr.launch.remote import GREETING, read_line
+from fastmr.launch.remote import GREETING, Greeting, read_line
 from fastmr.wire.auth import versions
 from fastmr.wire.channel import Channel
 
@@ -47,7 +49,9 @@ class Connection:
     def __init__(self, host: Host) -> None:
         self.host = host
         command = ["sh", "-c", _TRY_EACH, "sh", _START, *_pythons(host)]
-        if not host.is_local:
+        if host.is_local:
+            command = ["env", "SSH_CONNECTION=", *command]
+        else:
             options = ["-T", "-o", "BatchMode=yes", "-o", "RemoteCommand=none", *_login(host)]
             command = ["ssh", *options, "--", host.name, shlex.join(command)]
         try:
@@ -64,14 +68,14 @@ class Connection:
         self._listener = threading.Thread(target=self._keep_stderr, name="fastmr-ssh-stderr", daemon=True)
         self._listener.start()
 
-    def greeting(self) -> bytes:
+    def greeting(self) -> Greeting:
         """Wait for the far end, past whatever the login scripts print. Raises ConnectionError with cause and cure."""
         try:
             for _ in range(_MAX_NOISE_LINES):
                 if (line := read_line(self.channel)).startswith(GREETING):
-                    return line.removeprefix(GREETING)
+                    return json.decode(line.removeprefix(GREETING), type=Greeting)
             problem = "its login scripts print without end"
-        except OSError as error:
+        except (OSError, DecodeError) as error:
             problem = str(error)
         raise ConnectionError(self.explain() or f"{problem}. Try `{self._by_hand()}`.")
 

@@ -6,6 +6,7 @@ The greeting and the request are lines of JSON, so that hosts of any version get
 import os
 import sys
 from contextlib import suppress
+from ipaddress import ip_address
 
 from msgspec import Struct, json
 
@@ -15,6 +16,15 @@ from fastmr.wire.messages import HostSettings
 
 GREETING = b"fastmr is here: "
 _MAX_LINE = 1 << 16
+
+
+class Greeting(Struct):
+    """The addresses are the two ends of the ssh connection. A host's own name often resolves to its loopback."""
+
+    versions: dict[str, str]
+    driver_address: str
+    address: str | None
+    """None if ssh came through the loopback, so that this is the driver's machine under another name."""
 
 
 class Request(Struct):
@@ -49,8 +59,9 @@ def main() -> int:
         os.dup2(nothing.fileno(), 0)
     os.dup2(2, 1)
     try:
+        driver, _, own, _ = (os.environ.get("SSH_CONNECTION") or "127.0.0.1 0 127.0.0.1 0").split()
         channel.write(b"\n" + GREETING)
-        write_line(channel, versions())
+        write_line(channel, Greeting(versions(), driver, None if ip_address(own).is_loopback else own))
         request = json.decode(read_line(channel), type=Request)
         if request.secret is None:
             from fastmr.launch.survey import answer

@@ -8,7 +8,7 @@ from queue import SimpleQueue
 from fastmr.launch.base import Arrivals, Link
 from fastmr.launch.hostsfile import Host
 from fastmr.launch.openssh import Connection
-from fastmr.launch.remote import Request, write_line
+from fastmr.launch.remote import Greeting, Request, write_line
 
 MAX_RESTARTS = 5
 _BUSY = "kex_exchange_identification"
@@ -16,8 +16,10 @@ _BUSY = "kex_exchange_identification"
 
 
 class _SshLink(Link):
-    def __init__(self, connection: Connection) -> None:
-        super().__init__(connection.host.settings(), connection.channel.read_fd, connection.channel.write_fd)
+    def __init__(self, connection: Connection, greeting: Greeting) -> None:
+        channel = connection.channel
+        super().__init__(connection.host.settings(greeting.address), channel.read_fd, channel.write_fd)
+        self.driver_address = greeting.driver_address
         self._connection = connection
         self.restart: SimpleQueue[bool] = SimpleQueue()
 
@@ -87,9 +89,9 @@ class SshLauncher:
             if self._stopping.is_set():
                 connection.abort()
         try:
-            connection.greeting()
-            write_line(connection.channel, Request(host.settings(), self._secret, self._folder))
+            link = _SshLink(connection, connection.greeting())
+            write_line(connection.channel, Request(link.settings, self._secret, self._folder))
         except OSError:
             connection.close()
             raise
-        return _SshLink(connection)
+        return link

@@ -16,7 +16,7 @@ from msgspec import DecodeError, Struct, json
 from fastmr import capacity
 from fastmr.launch.hostsfile import Host
 from fastmr.launch.openssh import Connection
-from fastmr.launch.remote import Request, expand, read_line, write_line
+from fastmr.launch.remote import Greeting, Request, expand, read_line, write_line
 from fastmr.wire.auth import versions
 from fastmr.wire.channel import Channel
 from fastmr.wire.messages import HostSettings
@@ -31,7 +31,6 @@ class Facts(Struct):
     memory: int
     scratch: dict[str, int] = {}
     """The free bytes of each scratch folder that can be used."""
-    addresses: tuple[str, ...] = ()
     port: int = 0
     """Where it listens for the survey, or 0 if it cannot."""
     problems: list[str] = []
@@ -42,7 +41,7 @@ class Finding(Struct):
 
     host: Host
     reached: bool = True
-    versions: dict[str, str] = {}
+    greeting: Greeting | None = None
     facts: Facts | None = None
     problems: list[str] = []
 
@@ -68,14 +67,14 @@ def survey(hosts: list[Host]) -> list[Finding]:
 def _describe(finding: Finding, connection: Connection) -> bool:
     """Fill in the finding, and return whether the host now listens."""
     try:
-        finding.versions = json.decode(connection.greeting(), type=dict[str, str])
+        finding.greeting = greeting = connection.greeting()
         for name, wanted in versions().items():
-            if (found := finding.versions.get(name)) != wanted:
+            if (found := greeting.versions.get(name)) != wanted:
                 finding.problems.append(f"It has {name} {found} and the driver has {wanted}. Install the same on both.")
-        write_line(connection.channel, Request(finding.host.settings()))
+        write_line(connection.channel, Request(finding.host.settings(greeting.address)))
         finding.facts = json.decode(read_line(connection.channel), type=Facts)
     except (OSError, DecodeError) as error:
-        finding.problems.append((finding.versions and connection.explain()) or str(error))
+        finding.problems.append((finding.greeting and connection.explain()) or str(error))
         finding.reached = connection.logged_in()
         return False
     finding.problems += finding.facts.problems
@@ -84,17 +83,18 @@ def _describe(finding: Finding, connection: Connection) -> bool:
 
 def _call(caller: tuple[Finding, Connection], called: Finding) -> None:
     finding, connection = caller
-    assert called.facts
+    assert finding.greeting and called.greeting and called.facts
+    address = called.host.address or called.greeting.address or finding.greeting.driver_address
     try:
-        write_line(connection.channel, (called.facts.addresses, called.facts.port))
+        write_line(connection.channel, (address, called.facts.port))
         reason = json.decode(read_line(connection.channel), type=str)
     except OSError as error:
         finding.problems.append(connection.explain() or str(error))
         return
     if reason:
         called.problems.append(
-            f"{finding.host.label} cannot connect to it at {' or '.join(called.facts.addresses)}, port "
-            f"{called.facts.port}: {reason}. Open a port between the hosts and give it as port=, or set address=."
+            f"{finding.host.label} cannot connect to it at {address}, port {called.facts.port}: {reason}. "
+            "Open a port between the hosts and give it as port=, or set address=."
         )
 
 
@@ -114,8 +114,7 @@ def answer(channel: Channel, settings: HostSettings) -> None:
             facts.problems.append(f"It cannot write to {folder}: {error.strerror}. Name another folder with scratch=.")
     with ExitStack() as cleanup:
         try:
-            server, facts.addresses = listen(settings.address, settings.port)
-            facts.port = cleanup.enter_context(server).getsockname()[1]
+            facts.port = cleanup.enter_context(listen(settings.address, settings.port)).getsockname()[1]
         except OSError as error:
             facts.problems.append(
                 f"It cannot listen on port {settings.port}: {error}. Choose another port=; ssh's own is ssh_port=."
@@ -123,16 +122,13 @@ def answer(channel: Channel, settings: HostSettings) -> None:
         write_line(channel, facts)
         with suppress(ConnectionError):  # The driver ends the survey by hanging up.
             while True:
-                write_line(channel, _try(*json.decode(read_line(channel), type=tuple[list[str], int])))
+                write_line(channel, _try(json.decode(read_line(channel), type=tuple[str, int])))
 
 
-def _try(addresses: list[str], port: int) -> str:
-    """Why none of the addresses can be reached, or nothing if one can."""
-    reason = "it has no address"
-    for address in addresses:
-        try:
-            socket.create_connection((address, port), _CALL_SECONDS).close()
-            return ""
-        except OSError as error:
-            reason = error.strerror or str(error)
-    return reason
+def _try(address: tuple[str, int]) -> str:
+    """Why the address cannot be reached, or nothing if it can."""
+    try:
+        socket.create_connection(address, _CALL_SECONDS).close()
+    except OSError as error:
+        return error.strerror or str(error)
+    return ""
