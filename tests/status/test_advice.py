@@ -1,9 +1,9 @@
 """Warnings and advice name the right cause, and stay silent about a healthy job."""
 
 import pytest
+from support.scripted_run import MB, Script
 
 from fastmr.task.spec import HeavyKey
-from support.scripted_run import MB, Script
 
 
 def warnings(partitions, heaviest):
@@ -21,8 +21,8 @@ def warnings(partitions, heaviest):
         ([MB], MB, "One key dominates: 'hot' is 100%"),
         ([9 * MB, MB], 8 * MB, "One key dominates: 'hot' is 80%"),
         ([10 * MB] + [MB] * 90, 9 * MB, "One key dominates: 'hot' is 9%"),
-        ([9 * MB, MB], 100, "One reducer dominates: partition 0 is 90%"),
-        ([10 * MB] + [MB] * 90, 100, "One reducer dominates: partition 0 is 10%"),
+        ([9 * MB, MB], 100, "One reducer dominates: partition 0 has 9.0 MB, 1.8 times"),
+        ([10 * MB] + [MB] * 90, 100, "One reducer dominates: partition 0 has 10.0 MB, 9.1 times"),
     ],
 )
 def test_skew_is_blamed_on_the_key_or_on_the_partitioner(partitions, heaviest, expected):

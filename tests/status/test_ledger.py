@@ -5,9 +5,9 @@ import random
 from collections import Counter
 
 import pytest
+from support.scripted_run import MB, Script, eventful
 
 from fastmr.task.spec import Done
-from support.scripted_run import MB, Script, eventful
 
 
 @pytest.fixture

@@ -4,10 +4,10 @@ import json
 from pathlib import Path
 
 import pytest
+from support.scripted_run import Script, eventful
 
 from fastmr.errors import InputError
 from fastmr.status.report import decode
-from support.scripted_run import Script, eventful
 
 GOLDEN = Path(__file__).with_name("report-v1.json")
 

@@ -7,11 +7,11 @@ from concurrent.futures import ThreadPoolExecutor
 from contextlib import ExitStack
 
 import pytest
+from support.scripted_run import MB, Script, eventful
+from support.status_port import free_port, get, until
 
 from fastmr.errors import UsageError
 from fastmr.status import requests
-from support.scripted_run import MB, Script, eventful
-from support.status_port import free_port, get, until
 
 
 @pytest.fixture

@@ -28,8 +28,8 @@ def warn(skew: Skew | None) -> list[str]:
             ]
     if lopsided:
         return [
-            f"One reducer dominates: partition {sizes.largest_task} is {skew.largest_share:.0%} of the reduce input "
-            f"({size(sizes.largest)}), {skew.ratio:.1f} times the mean. Spread the keys with another partitioner."
+            f"One reducer dominates: partition {sizes.largest_task} has {size(sizes.largest)}, {skew.ratio:.1f} times "
+            "the mean. Spread the keys with another partitioner."
         ]
     return []
 

@@ -108,8 +108,7 @@ function timeline(report, axis, tally) {
   const lanes = report.timeline;
   const hosts = new Map();
   for (const lane of lanes) hosts.set(lane.host, (hosts.get(lane.host) ?? 0) + 1);
-  const pitch = Math.min(lanes.length > 6 ? 16 : 22, 400 / lanes.length);
-  const thickness = pitch > 5 ? pitch - 2 : Math.max(pitch, 0.5);
+  const pitch = Math.min(lanes.length > 6 ? 16 : 22, 320 / lanes.length);
   const paths = new Map();
   lanes.forEach((lane, row) => {
     for (const span of lane.spans.map(spanOf)) {
@@ -117,8 +116,10 @@ function timeline(report, axis, tally) {
       const name = span.outcome === "running" ? `${look} running` : look;
       const [left, length] = [axis.x(span.start), axis.x(span.end - span.start)];
       // A gap parts neighbours that are wide enough; trouble stays visible however brief.
-      const width = (length > 3 && span.many === 1 ? length - 1 : Math.max(length, look === span.kind ? 0.6 : 2));
-      const box = `M${left} ${(row * pitch).toFixed(2)}h${width.toFixed(1)}v${thickness.toFixed(2)}H${left}z`;
+      const least = look === span.kind ? 0.6 : 3;
+      const width = length > 4 && span.many === 1 ? length - 1 : Math.max(length, least);
+      const height = Math.max(pitch > 5 ? pitch - 2 : pitch, least);
+      const box = `M${left} ${(row * pitch).toFixed(2)}h${width.toFixed(1)}v${height.toFixed(2)}H${left}z`;
       paths.set(name, (paths.get(name) ?? "") + box);
       const rest = span.role === "first" ? span.kind : span.role;
       tally[rest] = (tally[rest] ?? 0) + span.many;

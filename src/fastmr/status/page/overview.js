@@ -115,7 +115,7 @@ function drawBalance(report) {
   const path = c3.serial_seconds > 0 && el("p.faint",
     `One after another the finished tasks take ${duration(c3.serial_seconds)}; the slowest map and the slowest reduce `,
     `take ${duration(c3.slowest_map_seconds + c3.slowest_reduce_seconds)}. That allows a speed-up of at most `,
-    el("b", `${c3.speedup_limit.toFixed(1)}×`), ".");
+    el("b", `${number(+c3.speedup_limit.toFixed(1))}×`), ".");
   if (!skew) {
     const why = report.phases.reduce ? "No reducer has read anything yet." : "This job has no reduce phase.";
     return [heading("Partitions and skew"), el("p.faint", why), path];
