@@ -35,9 +35,9 @@ _TRY_EACH = (
 
 # What ssh says -> what to do about it.
 _CURES = {
-    "IDENTIFICATION HAS CHANGED": "Its key is not the one on record. Find out why before you run `ssh-keygen -R {name}`.",
+    "IDENTIFICATION HAS CHANGED": "Its key has changed. Find out why before you run `ssh-keygen -R {name}`.",
     "Host key verification failed": "Run `{ssh}` once, and check the key that it shows.",
-    "Permission denied (": "fastmr cannot type a password: make `{ssh}` work with a key, as by ssh-copy-id and ssh-add.",
+    "Permission denied (": "No password can be typed: make `{ssh}` work with a key (ssh-copy-id, ssh-add).",
     "Could not resolve hostname": "Check the spelling, or give the name a HostName in ~/.ssh/config.",
     "Connection refused": "Start sshd there, or give its port as ssh_port= (port= is that of the shuffle).",
 }

@@ -5,6 +5,7 @@ The tasks belong to the driver, so Ray releases them however the driver ends. Ra
 thread, where it does not delay the planning of the job and cannot replace the driver's signal handlers.
 """
 
+import logging
 import socket
 import threading
 import time
@@ -107,7 +108,7 @@ class RayLauncher:
                 f"No Ray cluster answers at {self._address!r}: {str(error).rstrip('.')}. "
                 "Start one with `ray start --head`, or give the address that it printed."
             ) from None
-        ray.init(self._address, logging_level="ERROR", log_to_driver=False)
+        ray.init(self._address, logging_level=logging.ERROR, log_to_driver=False)
 
     def _watch(self, listener: _CountingListener, arrivals: Arrivals) -> None:
         import ray
@@ -173,7 +174,8 @@ class RayLauncher:
         most = max((resources.get("memory", 0) for resources in usable.values()), default=None)
         if self._memory and most is not None and self._memory > most:
             raise UsageError(
-                f"memory is {self._memory >> 20:,} MB, and the largest Ray node has {int(most) >> 20:,} MB. Ask for less."
+                f"memory is {self._memory >> 20:,} MB, and the largest Ray node has {int(most) >> 20:,} MB. "
+                "Ask for less."
             )
         if self._tasks:
             if idle > _START_SECONDS:

@@ -9,7 +9,7 @@ import pickle
 import subprocess
 import sys
 
-from fastmr.errors import JobError, UsageError
+from fastmr.errors import Error, JobError, UsageError
 from fastmr.launch.base import HostSettings
 from fastmr.launch.listen import Address, join
 
@@ -37,6 +37,6 @@ if __name__ == "__main__":
         join(driver, secret, settings, _JOIN_SECONDS)
     except JobError:
         sys.exit(LOST)
-    except UsageError as error:
+    except Error as error:
         print(error, file=sys.stderr)
         sys.exit(REFUSED)

@@ -10,6 +10,7 @@ from ipaddress import ip_address
 
 from msgspec import Struct, json
 
+from fastmr.errors import Error
 from fastmr.wire.auth import versions
 from fastmr.wire.channel import Channel
 from fastmr.wire.messages import HostSettings
@@ -59,9 +60,9 @@ def main() -> int:
         os.dup2(nothing.fileno(), 0)
     os.dup2(2, 1)
     try:
-        driver, _, own, _ = (os.environ.get("SSH_CONNECTION") or "127.0.0.1 0 127.0.0.1 0").split()
+        driver, _, address, _ = (os.environ.get("SSH_CONNECTION") or "127.0.0.1 0 127.0.0.1 0").split()
         channel.write(b"\n" + GREETING)
-        write_line(channel, Greeting(versions(), driver, None if ip_address(own).is_loopback else own))
+        write_line(channel, Greeting(versions(), driver, None if ip_address(address).is_loopback else address))
         request = json.decode(read_line(channel), type=Request)
         if request.secret is None:
             from fastmr.launch.survey import answer
@@ -74,6 +75,6 @@ def main() -> int:
         with suppress(OSError):
             os.chdir(request.folder)
         return serve(channel.read_fd, channel.write_fd, request.secret, own)
-    except OSError as error:
+    except (OSError, Error) as error:
         print(error, file=sys.stderr)
         return 1
