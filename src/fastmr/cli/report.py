@@ -1,6 +1,7 @@
 """`fastmr report`: how a run went, from the report that it left."""
 
 import os
+import sys
 
 import msgspec
 
@@ -20,6 +21,7 @@ def report(parser: Parser) -> None:
     args = parser.parse()
     found = _load(args.output)
     if args.html is None:
+        sys.stdout.reconfigure(errors="backslashreplace")  # type: ignore[union-attr]
         print(story(found, full=args.full))
         return
     from fastmr.status.page import render

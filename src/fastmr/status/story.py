@@ -41,7 +41,8 @@ def remarks(report: Report) -> Iterator[str]:
 def time_shares(report: Report) -> list[tuple[str, float, float]]:
     """Each activity with its slot seconds and its share of them all."""
     total = sum(report.time.values()) or 1.0
-    return [(ACTIVITIES.get(name, name), seconds, seconds / total) for name, seconds in report.time.items()]
+    spent = {label: report.time.get(activity, 0.0) for activity, label in ACTIVITIES.items()}
+    return [(label, seconds, seconds / total) for label, seconds in spent.items()]
 
 
 def story(report: Report, *, full: bool = False) -> str:
@@ -56,7 +57,7 @@ def story(report: Report, *, full: bool = False) -> str:
         "Worth changing": (_wrapped(advice.text) for advice in report.advice),
         "Balance": _balance(report),
         "Hosts": _hosts(report, most),
-        "Counters": _table([[name, f"{value:,}"] for name, value in report.counters.items()], "<>"),
+        "Counters": _table([[name, f"{value:,}"] for name, value in sorted(report.counters.items())], "<>"),
         "Skipped records": _skipped(report, most),
         "Attempts that went wrong or printed": _attempts(report, most),
     }

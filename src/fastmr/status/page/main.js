@@ -23,18 +23,20 @@ const SECTIONS = {
 let latest = JSON.parse(byId("report").textContent);
 const drawnFrom = {};
 
+function redraw(section, draw) {
+  const scrollers = () => [...section.querySelectorAll(".scroll, pre")];
+  const positions = scrollers().map((part) => [part.scrollLeft, part.scrollTop]);
+  section.replaceChildren(...present([draw(latest, section)]));
+  section.hidden = !section.hasChildNodes();
+  scrollers().forEach((part, index) => positions[index]?.some(Boolean) && part.scrollTo(...positions[index]));
+}
+
 function drawPage() {
   for (const [id, [draw, shows]] of Object.entries(SECTIONS)) {
     const source = shows && JSON.stringify([shows(latest), shownOf[id]]);
     if (source && source === drawnFrom[id]) continue;
     drawnFrom[id] = source;
-    const section = byId(id);
-    const scrolled = [section, ...section.querySelectorAll(".scroll, pre")].map((part) => [part.scrollLeft, part.scrollTop]);
-    section.replaceChildren(...present([draw(latest, section)]));
-    section.hidden = !section.hasChildNodes();
-    [section, ...section.querySelectorAll(".scroll, pre")].forEach((part, index) => {
-      if (scrolled[index]?.some(Boolean)) part.scrollTo(...scrolled[index]);
-    });
+    redraw(byId(id), draw);
   }
   const [kind, phase] = Object.entries(latest.phases).find(([, one]) => one.done < one.total) ?? [];
   const progress = latest.state === "running" && phase ? `${kind} ${percent(phase.fraction)}` : STATES[latest.state];
@@ -56,9 +58,5 @@ async function follow() {
 if (LIVE) follow();
 drawPage();
 addEventListener("redraw", drawPage);
+addEventListener("resize", drawPage);
 addEventListener("scroll", () => (byId("tip").hidden = true));
-// The charts are drawn to the pixel. A scroll bar that appears changes the width without a resize of the window.
-let drawnWidth = 0;
-new ResizeObserver(() => {
-  if (drawnWidth !== (drawnWidth = byId("history").clientWidth)) requestAnimationFrame(drawPage);
-}).observe(byId("history"));
