@@ -113,7 +113,7 @@ def test_options(table):
     assert values_of(table("a,b,c\n1,2,3\n", columns=["c", "a"])) == [{"c": "3", "a": "1"}]
     assert values_of(table("")) == values_of(table("a,b")) == []
     assert table("a,b").columns() == ["a", "b"]
-    with pytest.raises(fastmr.InputError, match="no column 'A'. Its columns are 'a', 'b'"):
+    with pytest.raises(fastmr.InputError, match=r"no column 'A'\. Its columns are 'a', 'b'"):
         values_of(table("a,b\n1,2\n", types={"A": int}))
 
 

@@ -29,7 +29,7 @@ def test_splits_are_row_groups(path):
 def test_columns(path):
     assert fastmr.Parquet(path).columns() == list(ROWS[0])
     assert list(values_of(fastmr.Parquet(path, columns=["s", "n"]))[3].items()) == [("s", "row 3"), ("n", 3)]
-    with pytest.raises(fastmr.InputError, match="no column 'N'. Its columns are 'n', 's'"):
+    with pytest.raises(fastmr.InputError, match=r"no column 'N'\. Its columns are 'n', 's'"):
         values_of(fastmr.Parquet(path, columns=["N"]))
 
 
