@@ -3,32 +3,17 @@
 import math
 import operator
 import os
-import re
 from collections.abc import Callable, Mapping
 from typing import Any
 
 from msgspec import Struct, structs
 
 from fastmr.errors import UsageError
+from fastmr.sizes import parse_size
 
 MAX_REDUCERS = 100_000
 MAX_WORKERS = 4096
 MIN_MEMORY = 64 << 10
-
-_SIZE = re.compile(r"\s*(\d+\.?\d*|\.\d+)\s*(?:([kmgtp])i?)?b?\s*", re.IGNORECASE)
-
-
-def parse_size(value: object, name: str = "size") -> int:
-    """Bytes, from an int or from text such as "256MB". Units are powers of 1,024."""
-    size = 0
-    if isinstance(value, str):
-        if match := _SIZE.fullmatch(value[:40]):
-            size = int(float(match[1]) * 1024 ** " kmgtp".index((match[2] or " ").lower()))
-    elif hasattr(value, "__index__") and not isinstance(value, bool):
-        size = operator.index(value)
-    if not 0 < size < 1 << 62:
-        raise UsageError(f"{name} must be a positive number of bytes or a size such as '256MB', not {value!r}.")
-    return size
 
 
 class Options(Struct, frozen=True, kw_only=True):

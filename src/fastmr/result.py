@@ -13,12 +13,18 @@ class Result:
     """
 
     def __init__(
-        self, counters: dict[str, int], files: list[str], report: dict[str, Any], _format: Any = "pairs"
+        self,
+        counters: dict[str, int],
+        files: list[str],
+        report: dict[str, Any],
+        _format: Any = "pairs",
+        _filesystem: Any = None,
     ) -> None:
         self.counters = counters
         self.files = files
         self.report = report
         self._format = _format
+        self._filesystem = _filesystem
 
     def __repr__(self) -> str:
         return f"<fastmr.Result: {self.counters.get('output.records', 0):,} records in {len(self.files):,} parts>"
@@ -31,4 +37,4 @@ class Result:
     def _input(self) -> Input:
         from fastmr.formats.resolve import input_for
 
-        return input_for(self._format, self.files)
+        return input_for(self._format, self.files, self._filesystem)

@@ -17,18 +17,12 @@ class HostJoined(Struct):
     slots: int
     holds: Sequence[int] | None = None
     """The maps whose input is on this host. None: all of them."""
+    kept: Sequence[tuple[int, int]] = ()
+    """(map, serial) of the output that an interrupted run left on it."""
 
 
 class HostLost(Struct):
     host: int
-
-
-class OutputFound(Struct):
-    """The host has the output that this map committed before the run was interrupted."""
-
-    host: int
-    map: int
-    serial: int
 
 
 class Progressed(Struct):
@@ -69,7 +63,7 @@ class Tick(Struct):
     """Time has passed."""
 
 
-Event = HostJoined | HostLost | OutputFound | Progressed | Succeeded | Faulted | OutputMissing | Partitioned | Tick
+Event = HostJoined | HostLost | Progressed | Succeeded | Faulted | OutputMissing | Partitioned | Tick
 
 
 class Attempt(Struct, eq=False):

@@ -82,11 +82,11 @@ class Coordinator:
             case ev.Tick():
                 self._tick(now)
             case ev.HostJoined():
-                self._admit(Host(event.host, event.name, event.slots, event.holds))
+                self._admit(host := Host(event.host, event.name, event.slots, event.holds))
+                for index, serial in event.kept:
+                    self._output_found(host, index, serial)
             case ev.HostLost():
                 self._host_lost(event.host)
-            case ev.OutputFound():
-                self._output_found(event)
             case ev.OutputMissing() if self.maps.tasks[event.map].serial == event.serial:
                 self._output_damaged(event.map, event.message)
             case ev.Partitioned():
@@ -260,14 +260,14 @@ class Coordinator:
         if phase is self.maps and self.plan.reducers:
             host.outputs.add(index)
             self._commands.append(ev.Publish(index, task.serial, host.id))
-            if len(phase.durations) == 1 or (not phase.open and self._reservations.stale):
+            if self._reservations.stale and (len(phase.durations) == 1 or not phase.open):
                 self._commands += self._reservations.rebalance(self.usable.values())
 
-    def _output_found(self, event: ev.OutputFound) -> None:
-        task = self.maps.tasks[event.map]
-        if self.plan.reducers and event.host in self.usable and task.serial == event.serial and not task.committed:
-            self._mark_committed(self.maps, event.map)
-            self._settle(self.maps, event.map, self.usable[event.host])
+    def _output_found(self, host: Host, index: int, serial: int) -> None:
+        task = self.maps.tasks[index]
+        if task.serial == serial and not task.committed:
+            self._mark_committed(self.maps, index)
+            self._settle(self.maps, index, host)
 
     def _output_damaged(self, index: int, message: str) -> None:
         task = self.maps.tasks[index]

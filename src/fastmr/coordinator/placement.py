@@ -53,7 +53,9 @@ class Reservations:
         waiting = self._reduces.fresh
         slots = sum(host.slots for host in hosts)
         before = {host.id: host.reserved for host in hosts}
-        shares = {host.id: min(-(-len(waiting) * host.slots // slots), RESERVED_PER_SLOT * host.slots) for host in hosts}
+        shares = {
+            host.id: min(-(-len(waiting) * host.slots // slots), RESERVED_PER_SLOT * host.slots) for host in hosts
+        }
         for host in hosts:
             host.reserved = host.reserved[: shares[host.id]]
         self._owner = {index: host for host in hosts for index in host.reserved}

@@ -10,6 +10,7 @@ A segment is made of blocks with checksums, which the reducer verifies. `ReadInp
 
 import os
 import zlib
+from collections.abc import Container
 from typing import Any
 
 from msgspec import Struct
@@ -46,7 +47,7 @@ def codec(name: str | None) -> Any:
     return Codec(name)
 
 
-def read_input(request: Read, allowed: "set[bytes] | frozenset[bytes]") -> Data:
+def read_input(request: Read, allowed: Container[bytes]) -> Data:
     """Answer a request for input bytes, if it is for one of the job's own files."""
     if request.path not in allowed or request.offset < 0 or not 0 <= request.size <= MAX_READ:
         return Data(request.serial, error="That is not a part of this job's input.")

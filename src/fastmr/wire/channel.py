@@ -26,14 +26,14 @@ class Channel:
         self.write_fd = write_fd
         self.timeout = timeout
         """Seconds that a read may wait for its next byte."""
-        self._broken = ""
+        self.interrupted = ""
         self._sending = threading.Lock()
         os.set_blocking(read_fd, False)
         os.set_blocking(write_fd, False)
 
     def interrupt(self, reason: str) -> None:
         """Make reads and writes that have to wait fail with this reason, from any thread."""
-        self._broken = self._broken or reason
+        self.interrupted = self.interrupted or reason
 
     def read_into(self, view: memoryview) -> None:
         while view:
@@ -83,13 +83,13 @@ class Channel:
         poller = select.poll()
         poller.register(fd, event)
         waited = 0.0
-        while not self._broken:
+        while not self.interrupted:
             if poller.poll(_POLL_MS):
                 return
             waited += _POLL_MS / 1000
             if timeout is not None and waited >= timeout:
                 raise TimeoutError(f"no answer for {timeout:g} s")
-        raise ConnectionError(self._broken)
+        raise ConnectionError(self.interrupted)
 
 
 class Outbox:

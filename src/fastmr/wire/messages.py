@@ -82,17 +82,18 @@ class Begin(Message):
     round: int
     token: str
     """Names the round's scratch folders. A resumed run has the token of the run that it continues."""
-    stale_token: str
+    stale_token: str = ""
     """That of an interrupted run which will not be resumed, or empty."""
-    maps: int
-    program: bytes
-    destination: bytes
+    maps: int = 0
+    reducers: int = 0
+    program: bytes = b""
+    destination: bytes = b""
     """A pickled `Destination`."""
-    bundle: bytes
+    bundle: bytes = b""
     """For a remote host: the job's modules and side files, unless it has them from the last round."""
-    environment: bytes
+    environment: bytes = b""
     """For the driver's own host: its pickled (sys.path, working folder, side files)."""
-    survey: bytes
+    survey: bytes = b""
     """For a remote host: the pickled (patterns, listing on the driver) of each input."""
 
 
@@ -162,6 +163,9 @@ class Ready(Message):
     kept: list[int]
     """Serials of the map output that an interrupted run left here."""
     error: str = ""
+    """Why the host cannot work."""
+    survey_error: str = ""
+    """Why it cannot tell which input it has."""
 
 
 class Began(Message):

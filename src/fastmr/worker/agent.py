@@ -203,7 +203,9 @@ class _Agent:
         except OSError as error:
             ready.error = scratch.trouble(self._name, error)
         memory = self._memory // self._count
-        load = Load(self._name, memory, begin.token, begin.program, begin.destination, begin.environment, self._unpacked)
+        load = Load(
+            self._name, memory, begin.token, begin.program, begin.destination, begin.environment, self._unpacked
+        )
         shift = Shift(self, begin, load, folders)
         shift.outputs = folders.take_over()
         ready.kept = list(shift.outputs)
@@ -213,7 +215,7 @@ class _Agent:
             try:
                 ready.same, ready.other, shift.inputs = survey(begin.survey)
             except (OSError, Error) as error:
-                ready.error = str(error)
+                ready.survey_error = str(error)
         if self._server:
             from fastmr.shuffle.fetcher import Fetcher
 
