@@ -148,12 +148,10 @@ class Coordinator:
             self._judge(phase, attempt.index, event)
 
     def _judge(self, phase: Phase, index: int, event: ev.Faulted) -> None:
-        """Give up on a task that has failed often enough, unless that may be the fault of the hosts that it met."""
+        """Give up on a task that has failed often enough on hosts known to work, or on every host."""
         failed_on = phase.tasks[index].failed_on
-        if len(failed_on) < MAX_FAILURES:
-            return
-        if len(failed_on) < MAX_MISHAPS and phase.proven.isdisjoint(failed_on):
-            if any(host not in failed_on for host in self.usable):
+        if sum(host in phase.proven for host in failed_on) < MAX_FAILURES:
+            if len(failed_on) < MAX_MISHAPS and any(failed_on.count(host) < MAX_FAILURES for host in self.usable):
                 return
             if self.expecting:
                 self._deferred.append((phase.kind, index))

@@ -1,6 +1,6 @@
 """Chooses which waiting task a host takes next. A choice costs constant time, amortised.
 
-Retries come first, on a host where they have not failed. A map goes to a host that holds its input. A reduce goes
+Retries come first, on a host where they have failed least. A map goes to a host that holds its input. A reduce goes
 to the host that has been fetching its partition, unless another is free first.
 """
 
@@ -15,13 +15,12 @@ RESERVED_PER_SLOT = 16
 
 
 def next_task(phase: Phase, host: Host, usable: Mapping[int, Host]) -> int | None:
-    avoided = 0
-    for index in phase.retries:
+    for position, index in enumerate(phase.retries, 1):
         failed_on = phase.tasks[index].failed_on
-        if host.id not in failed_on or all(other in failed_on for other in usable):
+        here = failed_on.count(host.id)
+        if not here or all(failed_on.count(other) >= here for other in usable):
             return index
-        avoided += 1
-        if avoided == MAX_AVOIDED:
+        if position == MAX_AVOIDED:
             return None
     if not phase.fresh:
         return None

@@ -55,7 +55,7 @@ class Host:
         self.name = name
         self.slots = slots
         self.holds = None if holds is None else frozenset(holds)
-        self.nearby = sorted(self.holds or (), reverse=True)
+        self.nearby: list[int] = sorted(self.holds or (), reverse=True)
         """The maps in `holds` that may still be waiting, last first."""
         self.attempts: dict[int, Attempt] = {}
         self.reducing = 0

@@ -110,7 +110,9 @@ def read(path: str) -> History | None:
                     "Use the version that wrote it, or remove its folder to start afresh."
                 )
             record = decoder.decode(content)
-            history = history or History(record)
+            if history is None:
+                assert isinstance(record, Header)
+                history = History(record)
             history.apply(record)
             history.length += len(line)
     return history

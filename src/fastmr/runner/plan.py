@@ -1,4 +1,4 @@
-"""Turns a job and its input into one round's program and map tasks. It reads the input's listing, and writes nothing."""
+"""Turns a job and its input into one round's program and map tasks. It writes nothing."""
 
 import pickle
 from collections.abc import Iterator

@@ -42,7 +42,7 @@ class Server:
         self._unproven: dict[Channel, None] = {}
         self._closed = False
         try:
-            self._socket = _listen(setup.settings.address, setup.settings.port or 0)
+            self._socket = listen(setup.settings.address, setup.settings.port or 0)
         except OSError as error:
             raise Error(f"The shuffle server cannot listen: {error}. Choose another port for this host.") from None
         self.port: int = self._socket.getsockname()[1]
@@ -122,7 +122,8 @@ class Server:
         channel.write(gathered)
 
 
-def _listen(address: str | None, port: int) -> socket.socket:
+def listen(address: str | None, port: int) -> socket.socket:
+    """On `address` alone if it is this host's own, and otherwise on all interfaces."""
     if address:
         try:
             family, *_, place = socket.getaddrinfo(address, port, type=socket.SOCK_STREAM)[0]

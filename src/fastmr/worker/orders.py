@@ -1,5 +1,7 @@
 """The messages between an agent and its slots."""
 
+from msgspec import field
+
 from fastmr.task.spec import Done, Failed, Segment, Task
 from fastmr.wire.messages import Beat, Data, Message, Read
 
@@ -21,15 +23,15 @@ class Assign(Message):
     serial: int
     task: Task
     folder: str
-    elsewhere: list[bytes] = []
-    local: list[tuple[int, str]] = []
+    elsewhere: list[bytes] = field(default_factory=list)
+    local: list[tuple[int, str]] = field(default_factory=list)
     """Reduce: each map whose output is on this host, with its file."""
-    fetched: list[Segment] = []
+    fetched: list[Segment] = field(default_factory=list)
 
 
 class Outcome(Message):
     result: Done | Failed
-    uploads: dict[str, str] = {}
+    uploads: dict[str, str] = field(default_factory=dict)
     """Output files that were written to scratch because this host cannot reach the output folder: name -> path."""
     input_lost: bool = False
 

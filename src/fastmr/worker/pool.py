@@ -86,7 +86,8 @@ class Slot:
 
     def close(self) -> None:
         """After `heard` has been told of the end."""
-        for file in (self._socket, *self._files):
+        self._socket.close()
+        for file in self._files:
             file.close()
         os.close(self._lifeline)
         os.close(self._cell)

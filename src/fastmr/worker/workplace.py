@@ -118,7 +118,7 @@ def _locate(path: str, source: int, partition: int, host: str) -> tuple[int, int
 
 
 class _RemoteFile(io.RawIOBase):
-    """Reads in blocks that grow while the reading is sequential, so that neither a small split nor a long one is slow."""
+    """Reads in blocks that grow while the reading is sequential, which suits small splits and long ones."""
 
     def __init__(self, fetch: Callable[[int, int], Data]) -> None:
         self._fetch = fetch
