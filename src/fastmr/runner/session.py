@@ -2,7 +2,7 @@
 
 import logging
 import os
-from contextlib import ExitStack, suppress
+from contextlib import ExitStack
 from typing import TYPE_CHECKING, Any, Self
 
 import msgspec
@@ -62,11 +62,13 @@ class Session:
         if options.map_tasks is not None:
             return self._rehearse(job, sources, options, whereabouts)
         destination = destination_of(output, options)
-        if not whereabouts.incomplete and not options.resume:
-            with suppress(MoreInput):  # Work starts on what the driver sees, before all hosts have answered.
+        if whereabouts.incomplete or options.resume:
+            whereabouts.gather()
+        while True:
+            try:  # Work starts on what is known, before all hosts have answered.
                 return self._run(job, sources, destination, options, whereabouts)
-        whereabouts.gather()
-        return self._run(job, sources, destination, options, whereabouts)
+            except MoreInput:
+                whereabouts.gather()
 
     def _rehearse(self, job: "Job", sources: list[Source], options: Options, whereabouts: Whereabouts) -> Result:
         """Run the chosen map tasks. Their output is a fraction of the job's, so it must never stand in its place."""

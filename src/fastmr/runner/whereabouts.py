@@ -17,7 +17,7 @@ from fastmr.runner.failure import HostsLost
 from fastmr.runner.fleet import Fleet
 from fastmr.runner.host import Host
 from fastmr.wire import messages as wire
-from fastmr.worker.survey import probe
+from fastmr.worker.survey import probe, stamp
 
 log = logging.getLogger("fastmr")
 
@@ -47,6 +47,8 @@ class Whereabouts:
         self._held: dict[int, set[bytes]] = {}
         self._question = b""
         self._answered: set[str] = set()
+        self._shared = False
+        """Another machine sees the driver's very files, so they are on a shared disk and not one host's part."""
         # Files that were named one by one, and are all here, cannot have more beside them.
         patterns = [pattern for input in inputs.values() for pattern in input._patterns]
         self._settled = not self._others() or all(is_url(path) or os.path.isfile(path) for path in patterns)
@@ -62,7 +64,10 @@ class Whereabouts:
     @property
     def awaited(self) -> bool:
         """Whether a named host may still tell of more input."""
-        return not self._settled and bool(self._others() - self._answered - self._fleet.failures.keys())
+        return bool(self._silent() - self._fleet.failures.keys())
+
+    def _silent(self) -> set[str]:
+        return set() if self._settled or self._shared else self._others() - self._answered
 
     def question(self) -> bytes:
         if not self._question and self._inputs:
@@ -147,15 +152,18 @@ class Whereabouts:
                 elif host.name in self._fleet.named and not self._settled:
                     raise MoreInput
         self._answered.add(host.name)
-        # The same files with the same times: a shared folder, beside which no host has a part of its own.
-        if self._all and sum(map(len, ready.same)) == sum(map(len, self._listings)) and not any(ready.other):
-            self._settled = True
+        elsewhere = host.joined and host.joined.address not in (None, host.link.driver_address)
+        if elsewhere and self._inputs and ready.stamps == self._stamps():
+            self._shared = True
+
+    def _stamps(self) -> list[int]:
+        return [stamp(listing) or -1 for listing in self._listings]
 
     def forget(self, host: Host) -> None:
         self._held.pop(host.id, None)
 
     def warn_of_silent_hosts(self) -> None:
-        if not self._settled and (silent := self._others() - self._answered):
+        if silent := self._silent():
             log.warning(
                 "The input is what the driver sees. If %s holds further files there, they were not read.",
                 " or ".join(sorted(silent)),

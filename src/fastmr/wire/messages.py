@@ -160,6 +160,8 @@ class Ready(Message):
     """For each surveyed input, the positions in the driver's listing of the files that this host sees unchanged."""
     other: list[list[HeldFile]]
     """For each surveyed input, the other files that it finds."""
+    stamps: list[int]
+    """For each surveyed input, a number that equals the driver's only if they see the same disk."""
     kept: list[int]
     """Serials of the map output that an interrupted run left here."""
     error: str = ""

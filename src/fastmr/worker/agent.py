@@ -189,7 +189,7 @@ class _Agent:
                 self._status = 0
 
     def _begin(self, begin: wire.Begin) -> wire.Ready:
-        ready = wire.Ready(begin.round, [], [], [])
+        ready = wire.Ready(begin.round, [], [], [], [])
         folders = scratch.Scratch(self._parents, begin.token)
         if begin.stale_token:
             self.later(scratch.Scratch(self._parents, begin.stale_token).sweep)
@@ -213,7 +213,7 @@ class _Agent:
             from fastmr.worker.survey import survey
 
             try:
-                ready.same, ready.other, shift.inputs = survey(begin.survey)
+                shift.inputs = survey(begin.survey, ready)
             except (OSError, Error) as error:
                 ready.survey_error = str(error)
         if self._server:

@@ -4,15 +4,15 @@ import os
 import pickle
 import zlib
 
-from fastmr.formats.listing import list_files
-from fastmr.wire.messages import HeldFile
+from fastmr.formats.listing import FileInfo, list_files
+from fastmr.wire.messages import HeldFile, Ready
 
 _END = 4096
 
 
-def survey(question: bytes) -> tuple[list[list[int]], list[list[HeldFile]], set[bytes]]:
-    """`Ready.same`, `Ready.other`, and all the paths in them: the only input that this host will serve."""
-    all_same, all_other, paths = [], [], set()
+def survey(question: bytes, ready: Ready) -> set[bytes]:
+    """Fill in the answer, and return the paths found: the only input that this host will serve."""
+    paths = set()
     for patterns, listing in pickle.loads(question):
         positions = {file: position for position, file in enumerate(listing)}
         same, other = [], []
@@ -22,9 +22,18 @@ def survey(question: bytes) -> tuple[list[list[int]], list[list[HeldFile]], set[
                 same.append(positions[file])
             else:
                 other.append(HeldFile(path, file.size, file.modified, probe(path, file.size)))
-        all_same.append(same)
-        all_other.append(other)
-    return all_same, all_other, paths
+        ready.same.append(same)
+        ready.other.append(other)
+        ready.stamps.append(stamp(listing) if len(same) == len(listing) else 0)
+    return paths
+
+
+def stamp(listing: list[FileInfo]) -> int:
+    """When the first file's inode last changed, which no copy can keep; 0 if there is none."""
+    try:
+        return os.stat(listing[0].path).st_ctime_ns
+    except (IndexError, OSError):
+        return 0
 
 
 def probe(path: bytes, size: int) -> int:
