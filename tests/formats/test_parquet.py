@@ -16,7 +16,7 @@ def path(tmp_path):
     return tmp_path / "in.parquet"
 
 
-@pytest.mark.parametrize("split_size", [1, 15_000, 1 << 30])
+@pytest.mark.parametrize("split_size", [1, 4000, 1 << 30])
 def test_each_row_comes_once_with_its_number(path, split_size):
     assert pairs_of(fastmr.Parquet(path), split_size) == list(enumerate(ROWS))
     assert batch_rows_of(fastmr.Parquet(path), split_size) == ROWS

@@ -21,7 +21,7 @@ Path = str | os.PathLike[str]
 Paths = Path | Iterable[Path]
 
 MAX_RECORD_SIZE = 256 << 20
-EXPANSION = 4
+_EXPANSION = 4
 """How much larger than a compressed file its content is taken to be."""
 WHOLE = "whole"
 """The `detail` of a split that is a whole file, whose size is an estimate."""
@@ -89,7 +89,7 @@ class FileInput(Input):
         return sum(map(self._content_size, self._list()))
 
     def _content_size(self, file: FileInfo) -> int:
-        return file.size * EXPANSION if codec_of(file.path) else file.size
+        return file.size * _EXPANSION if codec_of(file.path) else file.size
 
     def _splittable(self, path: str) -> bool:
         return codec_of(path) is None

@@ -9,7 +9,7 @@ from urllib.parse import unquote
 from fastmr.errors import InputError
 from fastmr.formats.base import Pair, Split
 from fastmr.formats.columns import missing_column, name_list, repeated
-from fastmr.formats.files import EXPANSION, FileInfo, FileInput, Paths, open_file
+from fastmr.formats.files import FileInfo, FileInput, Paths, open_file
 
 if TYPE_CHECKING:
     import pyarrow as pa
@@ -66,7 +66,7 @@ class Parquet(FileInput):
                 yield from splits
 
     def _split_file(self, file: FileInfo, split_size: int) -> list[Split]:
-        size = max(self._content_size(file), 1)
+        size = max(file.size, 1)
         if size <= split_size or not self._reachable(file.path):
             return [Split(file.path, 0, size)]
         with self._table(file.path) as table:
@@ -80,9 +80,6 @@ class Parquet(FileInput):
                 splits.append(Split(file.path, first_row, max(share, 1), range(first_group, index + 1)))
                 first_row, first_group = row, index + 1
         return splits
-
-    def _content_size(self, file: FileInfo) -> int:
-        return file.size * EXPANSION
 
     def _schema(self, path: str) -> "pa.Schema":
         with self._table(path) as table:
