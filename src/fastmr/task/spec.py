@@ -5,9 +5,31 @@ from typing import IO, Any, Literal, NamedTuple, Protocol
 
 from msgspec import Struct
 
+from fastmr.errors import UsageError
 from fastmr.formats.base import Input, Output
 
 Kind = Literal["sample", "map", "reduce"]
+
+
+class Mapped:
+    """An input with a mapper of its own. A job's input may be a list of these; their values arrive in that order."""
+
+    def __init__(self, input: Any, mapper: Any = None, *, batch_mapper: Any = None) -> None:
+        check_functions(mapper=mapper, batch_mapper=batch_mapper)
+        self.input = input
+        self.mapper = mapper
+        self.batch_mapper = batch_mapper
+
+
+def check_functions(**functions: Any) -> None:
+    """Refuse what cannot serve in these roles, such as "mapper". None is fine."""
+    for role, function in functions.items():
+        if function is not None and not callable(function):
+            raise UsageError(f"The {role} must be a function or an object with __call__, not {function!r:.80}.")
+        if isinstance(function, type) and any("__call__" in vars(base) for base in function.__mro__):
+            raise UsageError(f"The {role} is the class {function.__name__}. Pass an instance: {function.__name__}().")
+    if functions.get("mapper") is not None and functions.get("batch_mapper") is not None:
+        raise UsageError("Give either a mapper or a batch_mapper, not both.")
 
 
 class Source(NamedTuple):

@@ -1,0 +1,231 @@
+"""Where a map's pairs go: encoded as they are emitted, then through the table or straight into the sort buffer.
+
+The table pays only where keys repeat. So it is tried first, gives its half of the arena to the sort buffer if they
+do not, and is tried again after each spill.
+
+Under `sort_values` a record's key is the nested key and then the nested value. Each key also gets a record without
+values, which sorts first and so carries the key's first spelling; the table serves only to drop repeats of these.
+"""
+
+cimport cython
+from cpython.long cimport PyLong_AsLongLongAndOverflow
+from libc.stdint cimport int64_t, uint8_t
+from libc.stdlib cimport free
+from libc.string cimport memcpy
+
+from fastmr._native.buffer cimport (
+    Buffer,
+    Record,
+    append_byte,
+    ascii_data,
+    ascii_size,
+    copy_padded,
+    is_ascii,
+    likely,
+    load_prefix,
+    reserve,
+    unlikely,
+    write_header,
+)
+from fastmr._native.combiner cimport Combiner
+from fastmr._native.keys cimport KEY_STR, spelling_of, write_key
+from fastmr._native.sortbuffer cimport has_room, register
+from fastmr._native.spiller cimport Spiller
+from fastmr._native.streams cimport Sink
+from fastmr._native.table cimport BATCH, GroupTable, Pending
+from fastmr._native.values cimport VALUE_IN_KEY, VALUE_SPELLING, write_int_value, write_value
+
+from fastmr.errors import UsageError
+
+
+cdef enum:
+    BATCH_BYTES = 32 * 1024
+    TRIAL = 8192  # pairs after which a table without a combiner is judged
+
+
+@cython.final
+cdef class Collector(Sink):
+    cdef Spiller spiller
+    cdef GroupTable table
+    cdef object dumps
+    cdef bint sort_values, grouping, on_trial, direct
+    cdef Py_ssize_t spills_seen
+    cdef Buffer staged
+    cdef size_t staged_size  # up to the end of the last whole pair
+    cdef Pending[BATCH] pending
+    cdef size_t waiting
+    cdef readonly int64_t bytes
+
+    def __init__(self, Spiller spiller not None, combiner, dumps, bint sort_values=False):
+        self.spiller, self.dumps, self.sort_values = spiller, dumps, sort_values
+        self.table = GroupTable(spiller, None if combiner is None or sort_values else Combiner(combiner, dumps))
+        self.start_grouping()
+
+    def __dealloc__(self):
+        free(self.staged.data)
+
+    cdef int add(self, object key, object value) except -1:
+        cdef Buffer* staged = &self.staged
+        cdef size_t key_size, spelling_size = 0
+        cdef uint8_t* to
+        cdef int64_t number = 0
+        cdef int other = 1
+        staged.size = self.staged_size
+        if unlikely(self.sort_values):
+            return self.add_ordered(key, value)
+        if likely(type(key) is str and is_ascii(key)):
+            key_size = 1 + ascii_size(key)
+            to = reserve(staged, key_size)
+            to[0] = KEY_STR
+            copy_padded(to + 1, ascii_data(key), key_size - 1)
+            staged.size += key_size
+        else:
+            key_size = self.stage_key(key, False, &spelling_size)
+        if type(value) is int:
+            number = PyLong_AsLongLongAndOverflow(value, &other)
+        if other:
+            write_value(staged, value, self.dumps)
+        else:
+            write_int_value(staged, number)
+        return self.queue(key_size, spelling_size)
+
+    cdef Py_ssize_t stage_key(self, object key, bint nested, size_t* spelling_size) except -1:
+        cdef bint spelled = write_key(&self.staged, key, nested)
+        cdef size_t key_end = self.staged.size
+        if spelled:
+            append_byte(&self.staged, VALUE_SPELLING)
+            write_value(&self.staged, spelling_of(key), self.dumps)
+        spelling_size[0] = self.staged.size - key_end
+        return key_end - self.staged_size
+
+    cdef int add_ordered(self, object key, object value) except -1:
+        cdef Buffer* staged = &self.staged
+        cdef size_t spelling_size = 0, key_size = self.stage_key(key, True, &spelling_size)
+        cdef size_t start = staged.size
+        cdef bint spelled
+        cdef uint8_t* to = reserve(staged, key_size)
+        memcpy(to, staged.data + self.staged_size, key_size)
+        staged.size += key_size
+        try:
+            spelled = write_key(staged, value, True)
+        except UsageError as error:
+            raise UsageError(f"with sort_values, each value must be fit to be a key, and {error}") from None
+        cdef size_t values_start = staged.size
+        to = reserve(staged, spelling_size)  # for the partitioner
+        memcpy(to, staged.data + self.staged_size + key_size, spelling_size)
+        staged.size += spelling_size
+        if spelled:
+            write_value(staged, spelling_of(value), self.dumps)
+        else:
+            append_byte(staged, VALUE_IN_KEY)
+        cdef Record record = Record(
+            staged.data + start, values_start - start, staged.data + values_start, staged.size - values_start, 1
+        )
+        self.broken = True
+        self.spiller.accept(&record)
+        self.broken = False
+        self.bytes += staged.size - start - key_size - spelling_size
+        staged.size = start
+        return self.queue(key_size, spelling_size)
+
+    cdef int put(self, uint8_t tag, const uint8_t* rest, size_t rest_size, const uint8_t* value, size_t size) except -1:
+        cdef uint8_t* to
+        cdef size_t key_size = 1 + rest_size
+        if self.direct and has_room(self.spiller.buffer, key_size + size):
+            to = write_header(self.spiller.buffer.next_record, key_size, size, 1)
+            _write_pair(to, tag, rest, rest_size, value, size)
+            register(self.spiller.buffer, to + key_size + size, _head(tag, rest, rest_size, to), key_size, 0)
+            self.records += 1
+            self.bytes += key_size + size
+            return 0
+        if unlikely(self.sort_values):
+            return Sink.put(self, tag, rest, rest_size, value, size)
+        self.staged.size = self.staged_size
+        _write_pair(reserve(&self.staged, key_size + size), tag, rest, rest_size, value, size)
+        self.staged.size += key_size + size
+        return self.queue(key_size, 0)
+
+    cdef inline int queue(self, size_t key_size, size_t spelling_size) except -1:
+        cdef Pending* pair = &self.pending[self.waiting]
+        cdef size_t size = self.staged.size - self.staged_size
+        pair.start, pair.key_size, pair.spelling_size = self.staged_size, key_size, spelling_size
+        pair.value_size = size - key_size - spelling_size
+        self.staged_size += size
+        self.bytes += size
+        self.records += 1
+        self.waiting += 1
+        self.direct = False
+        if unlikely(self.waiting == BATCH or self.staged_size > BATCH_BYTES):
+            self.drain()
+        return 0
+
+    cdef int drain(self) except -1:
+        cdef size_t done = 0
+        cdef Pending* pair
+        cdef Record record
+        self.broken = True
+        while done < self.waiting:
+            if self.grouping:
+                done += self.table.absorb(self.staged.data, self.pending + done, self.waiting - done)
+                if done == self.waiting:
+                    break
+                if self.table.count:
+                    self.empty_table(4 * self.table.count < 3 * self.table.seen)
+                    continue
+            pair = &self.pending[done]
+            record.key, record.key_size = self.staged.data + pair.start, pair.key_size
+            record.values, record.values_size = record.key + pair.key_size, pair.spelling_size + pair.value_size
+            record.count = pair.value_size != 0
+            self.spiller.accept(&record)
+            done += 1
+        self.waiting = self.staged_size = 0
+
+        if self.grouping and self.on_trial and self.table.seen >= TRIAL:
+            self.on_trial = False
+            if 2 * self.table.count > self.table.seen:
+                self.empty_table(False)
+        elif not self.grouping and len(self.spiller.paths) > self.spills_seen:
+            self.start_grouping()
+        self.direct = not (self.grouping or self.sort_values or self.spiller.buffer.partitioner.per_record)
+        self.broken = False
+        return 0
+
+    cdef int start_grouping(self) except -1:
+        cdef size_t size = self.spiller.buffer.arena.size, half = (size // 2) & ~<size_t>63
+        self.spills_seen = len(self.spiller.paths)
+        if self.spiller.buffer.resize(half):
+            self.table.attach(self.spiller.buffer.arena.data + half, size - half)
+            self.grouping, self.on_trial = True, self.table.combiner is None
+        return 0
+
+    cdef int empty_table(self, bint go_on) except -1:
+        self.table.flush()
+        self.on_trial = False
+        if not go_on:
+            self.grouping, self.spills_seen = False, len(self.spiller.paths)
+            self.spiller.buffer.resize(self.spiller.buffer.arena.size)
+        return 0
+
+    def close(self):
+        """Pass every pair on to the spiller. Pairs added after this are passed on by the next `close`, uncombined."""
+        self.drain()
+        self.broken = True
+        if self.grouping:
+            self.empty_table(False)
+        self.spills_seen = 1 << 62
+        self.broken = False
+
+
+cdef inline void _write_pair(
+    uint8_t* to, uint8_t tag, const uint8_t* rest, size_t rest_size, const uint8_t* value, size_t size
+) noexcept:
+    to[0] = tag
+    copy_padded(to + 1, rest, rest_size)
+    copy_padded(to + 1 + rest_size, value, size)
+
+
+cdef inline unsigned long long _head(uint8_t tag, const uint8_t* rest, size_t rest_size, const uint8_t* copy) noexcept:
+    """The key's first seven bytes. Reading the source, where it is long enough, avoids waiting for the copy."""
+    if likely(rest_size >= 8):
+        return <unsigned long long>tag << 56 | load_prefix(rest, 6) >> 8
+    return load_prefix(copy, min(1 + rest_size, <size_t>7))

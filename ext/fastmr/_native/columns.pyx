@@ -1,0 +1,182 @@
+"""Encodes the columns that a `batch_mapper` returns, with no Python object per row for numbers and strings.
+
+A column is built from plain buffers, so that nothing here depends on Arrow's or NumPy's C interface.
+"""
+
+cimport cython
+from cpython.buffer cimport PyBUF_SIMPLE, PyBuffer_Release, PyObject_GetBuffer
+from libc.stdint cimport INT64_MIN, int64_t, uint8_t
+from libc.stdlib cimport free
+
+from fastmr._native.buffer cimport Buffer, append_byte, bits_double, load64, new_bytes, new_str
+from fastmr._native.keys cimport KEY_BYTES, KEY_END, KEY_STR, KEY_TUPLE, write_int_key, write_string
+from fastmr._native.streams cimport Sink
+from fastmr._native.values cimport (
+    VALUE_BYTES,
+    VALUE_STR,
+    VALUE_TUPLE,
+    write_count,
+    write_float_value,
+    write_int_value,
+    write_sized,
+)
+
+
+cdef class Column:
+    """`encode_*` append a row and return 1, or return 0 if it must go as the object that `item` gives."""
+
+    cdef readonly Py_ssize_t size
+
+    cdef object item(self, Py_ssize_t row):
+        raise NotImplementedError
+
+    cdef int encode_key(self, Buffer* out, Py_ssize_t row, bint nested) except -1:
+        return 0
+
+    cdef int encode_value(self, Buffer* out, Py_ssize_t row) except -1:
+        return 0
+
+
+@cython.final
+cdef class ObjectColumn(Column):
+    cdef list items
+
+    def __init__(self, list items not None):
+        self.items, self.size = items, len(items)
+
+    cdef object item(self, Py_ssize_t row):
+        return self.items[row]
+
+
+cdef class WordColumn(Column):
+    """Holds a contiguous buffer of 8-byte words, and a byte per row that is set where the row is None."""
+
+    cdef Py_buffer words
+    cdef bytes nulls
+
+    def __init__(self, words, bytes nulls=None, Py_ssize_t extra_words=0):
+        PyObject_GetBuffer(words, &self.words, PyBUF_SIMPLE)
+        self.size, self.nulls = self.words.len // 8 - extra_words, nulls
+        if nulls is not None and len(nulls) != self.size:
+            raise ValueError("the nulls do not match the rows")
+
+    def __dealloc__(self):
+        PyBuffer_Release(&self.words)
+
+    @cython.final
+    cdef inline int64_t word(self, Py_ssize_t row) noexcept:
+        return load64(<uint8_t*>self.words.buf + 8 * row)
+
+    @cython.final
+    cdef inline bint is_null(self, Py_ssize_t row) noexcept:
+        return self.nulls is not None and (<char*>self.nulls)[row]
+
+
+@cython.final
+cdef class IntColumn(WordColumn):
+    cdef object item(self, Py_ssize_t row):
+        return None if self.is_null(row) else <object>self.word(row)
+
+    cdef int encode_key(self, Buffer* out, Py_ssize_t row, bint nested) except -1:
+        return not self.is_null(row) and self.word(row) != INT64_MIN and write_int_key(out, self.word(row)) == 0
+
+    cdef int encode_value(self, Buffer* out, Py_ssize_t row) except -1:
+        return not self.is_null(row) and write_int_value(out, self.word(row)) == 0
+
+
+@cython.final
+cdef class FloatColumn(WordColumn):
+    cdef object item(self, Py_ssize_t row):
+        return None if self.is_null(row) else <object>bits_double(self.word(row))
+
+    cdef int encode_value(self, Buffer* out, Py_ssize_t row) except -1:
+        return not self.is_null(row) and write_float_value(out, bits_double(self.word(row))) == 0
+
+
+@cython.final
+cdef class StringColumn(WordColumn):
+    """The words are offsets into `data`, one more than there are rows. With `text`, the data is valid UTF-8."""
+
+    cdef Py_buffer data
+    cdef bint text
+
+    def __init__(self, offsets, data, bint text, bytes nulls=None):
+        cdef Py_ssize_t row
+        WordColumn.__init__(self, offsets, nulls, 1)
+        PyObject_GetBuffer(data, &self.data, PyBUF_SIMPLE)
+        self.text = text
+        for row in range(self.size):
+            if not 0 <= self.word(row) <= self.word(row + 1) <= self.data.len:
+                raise ValueError("a string lies outside its buffer")
+
+    def __dealloc__(self):
+        PyBuffer_Release(&self.data)
+
+    cdef inline const uint8_t* start(self, Py_ssize_t row) noexcept:
+        return <uint8_t*>self.data.buf + self.word(row)
+
+    cdef inline size_t length(self, Py_ssize_t row) noexcept:
+        return self.word(row + 1) - self.word(row)
+
+    cdef object item(self, Py_ssize_t row):
+        if self.is_null(row):
+            return None
+        if self.text:
+            return new_str(self.start(row), self.length(row), NULL)
+        return new_bytes(self.start(row), self.length(row))
+
+    cdef int encode_key(self, Buffer* out, Py_ssize_t row, bint nested) except -1:
+        if self.is_null(row):
+            return 0
+        write_string(out, KEY_STR if self.text else KEY_BYTES, self.start(row), self.length(row), nested)
+        return 1
+
+    cdef int encode_value(self, Buffer* out, Py_ssize_t row) except -1:
+        if self.is_null(row):
+            return 0
+        write_sized(out, VALUE_STR if self.text else VALUE_BYTES, self.start(row), self.length(row))
+        return 1
+
+
+@cython.final
+cdef class TupleColumn(Column):
+    cdef tuple parts
+
+    def __init__(self, parts):
+        self.parts = tuple([<Column?>part for part in parts])
+        self.size = min([(<Column>part).size for part in self.parts])
+
+    cdef object item(self, Py_ssize_t row):
+        return tuple([(<Column>part).item(row) for part in self.parts])
+
+    cdef int encode_key(self, Buffer* out, Py_ssize_t row, bint nested) except -1:
+        append_byte(out, KEY_TUPLE)
+        for part in self.parts:
+            if not (<Column>part).encode_key(out, row, True):
+                return 0
+        return append_byte(out, KEY_END) == 0
+
+    cdef int encode_value(self, Buffer* out, Py_ssize_t row) except -1:
+        write_count(out, VALUE_TUPLE, len(self.parts))
+        for part in self.parts:
+            if not (<Column>part).encode_value(out, row):
+                return 0
+        return 1
+
+
+def emit_columns(Column keys not None, Column values not None, Sink sink not None):
+    """Give `sink` one pair for each row."""
+    cdef Buffer pair = Buffer(NULL, 0, 0)
+    cdef Py_ssize_t row
+    cdef size_t size
+    try:
+        for row in range(min(keys.size, values.size)):
+            pair.size = 0
+            if keys.encode_key(&pair, row, False):
+                size = pair.size
+                if values.encode_value(&pair, row):
+                    sink.put(pair.data[0], pair.data + 1, size - 1, pair.data + size, pair.size - size)
+                    continue
+            sink.add(keys.item(row), values.item(row))
+    finally:
+        free(pair.data)

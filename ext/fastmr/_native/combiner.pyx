@@ -1,0 +1,63 @@
+"""Runs a combiner on the encoded values of one key."""
+
+cimport cython
+from libc.stdlib cimport free
+
+from fastmr._native.buffer cimport Buffer, Record, compare
+from fastmr._native.keys cimport read_key, write_key
+from fastmr._native.streams cimport Sink, emit
+from fastmr._native.values cimport VALUE_SPELLING, Cursor, read_value, write_value
+
+import builtins
+
+from fastmr._native.heavy import describe
+from fastmr.errors import UsageError
+
+
+@cython.final
+cdef class Combiner(Sink):
+    """`function` is a user's combiner, or the built-in `sum`, `min` or `max`."""
+
+    def __init__(self, function, dumps):
+        self.function, self.dumps = function, dumps
+        if function is builtins.sum:
+            self.fold = SUM
+        elif function is builtins.min or function is builtins.max:
+            self.fold = MIN if function is builtins.min else MAX
+
+    def __dealloc__(self):
+        free(self.other_key.data)
+
+    cdef Py_ssize_t combine(self, const Record* record, Buffer* out) except -1:
+        """Append the combined values to `out`, and return their number."""
+        cdef Cursor cursor = Cursor(record.values, record.values + record.values_size)
+        cdef size_t _i
+        if cursor.at[0] == VALUE_SPELLING:
+            cursor.at += 1
+            self.key = read_value(&cursor)
+        else:
+            self.key = read_key(record.key, record.key_size, False)
+        values = [read_value(&cursor) for _i in range(record.count)]
+        self.record, self.out, self.records = record, out, 0
+        if self.fold == NO_FOLD:
+            emit(self.function(self.key, iter(values)), self)
+            return self.records
+        # `min` and `max` keep a NaN only if it comes first of all, which is not known here. So keep it and the rest.
+        if self.fold != SUM and values[0] != values[0]:
+            self.add(self.key, values[0])
+            values = [value for value in values if value == value]
+        if values:
+            self.add(self.key, self.function(values))
+        return self.records
+
+    cdef int add(self, object key, object value) except -1:
+        if key is not self.key:
+            self.other_key.size = 0
+            write_key(&self.other_key, key, False)
+            if compare(self.other_key.data, self.other_key.size, self.record.key, self.record.key_size) and (
+                key != self.key  # as it is for a key that was `Descending`
+            ):
+                raise UsageError(f"a combiner may not change the key, but {describe(self.key)} became {describe(key)}")
+        write_value(self.out, value, self.dumps)
+        self.records += 1
+        return 0

@@ -1,0 +1,154 @@
+"""Splits a byte range of a stream into lines. A line belongs to the range in which it starts, and only LF ends it."""
+
+cimport cython
+from libc.stdint cimport INT64_MAX, int64_t, uint8_t
+from libc.stdlib cimport free
+from libc.string cimport memchr, memmove
+
+from fastmr._native.buffer cimport new_bytes, new_str, reserve, unlikely
+from fastmr._native.streams cimport Source, read_into
+
+from fastmr.errors import InputError
+
+
+cdef enum:
+    READ_SIZE = 256 * 1024  # stays in the CPU's cache
+    OVERREAD = 1024  # past the range's end, where its last line is likely to end
+    LF = 10
+    CR = 13
+
+
+@cython.final
+cdef class LineBlocks:
+    """Iterates over (offset, bytes of whole lines). Owns `stream`, which is at its start, and closes it."""
+
+    def __init__(self, stream, name, int64_t start=0, end=None, int64_t max_line=256 << 20):
+        self.stream, self.name, self.max_line = stream, name, max_line
+        self.end = INT64_MAX // 2 if end is None else end
+        if start:
+            self.offset, self.seeking = start - 1, True
+            stream.seek(self.offset)
+
+    def __dealloc__(self):
+        free(self.buffer.data)
+
+    cdef Py_ssize_t read(self) except -1:
+        cdef int64_t held = self.buffer.size, left = self.end - self.offset - held
+        cdef size_t size = min(READ_SIZE, max(left, held) + OVERREAD, self.max_line + 1 - held)
+        size = read_into(self.stream, reserve(&self.buffer, size), size)
+        self.buffer.size += size
+        return size
+
+    cdef void discard(self, size_t size) noexcept:
+        if size:
+            self.buffer.size -= size
+            self.offset += size
+            memmove(self.buffer.data, self.buffer.data + size, self.buffer.size)
+
+    cdef int advance(self) except -1:
+        """Make `data` the next block, or return 0."""
+        cdef const uint8_t* found
+        cdef size_t searched = 0, last
+        self.discard(self.size)
+        self.size, self.data, self.limit = 0, NULL, NULL
+        while self.seeking and self.offset < self.end and self.read():
+            found = <const uint8_t*>memchr(self.buffer.data, LF, self.buffer.size)
+            self.seeking = found == NULL
+            self.discard(self.buffer.size if self.seeking else found + 1 - self.buffer.data)
+        if self.ended or self.seeking or self.offset >= self.end:
+            self.close()
+            return 0
+
+        while self.size == 0:
+            if searched == self.buffer.size:
+                if <int64_t>searched > self.max_line:
+                    raise InputError(
+                        f"{self.name}: the line at offset {self.offset} is longer than {self.max_line >> 20} MB, the "
+                        "limit for one record. Is the file text, with LF or CRLF line ends?"
+                    )
+                if not self.read():
+                    self.ended, self.size = True, searched
+                    break
+            last = max(<int64_t>searched, self.end - 1 - self.offset)  # the first newline from here ends the range
+            found = NULL
+            if last < self.buffer.size:
+                found = <const uint8_t*>memchr(self.buffer.data + last, LF, self.buffer.size - last)
+            if found != NULL:
+                self.size = found + 1 - self.buffer.data
+            else:
+                found = line_start(self.buffer.data + searched, self.buffer.data + self.buffer.size)
+                self.size = found - self.buffer.data if found > self.buffer.data + searched else 0
+            searched = self.buffer.size
+        if self.size == 0:
+            self.close()
+            return 0
+        self.data = self.buffer.data
+        self.limit = self.data + self.size + self.ended
+        if self.ended:
+            self.buffer.data[self.size] = LF
+        return 1
+
+    def __iter__(self):
+        return self
+
+    def __next__(self):
+        if not self.advance():
+            raise StopIteration
+        return self.offset, new_bytes(self.data, self.size)
+
+    def close(self):
+        self.stream.close()
+
+
+@cython.final
+cdef class LineRecords(Source):
+    """(offset, line) as UTF-8 text without LF or CRLF, or with `binary` as the bytes before the LF."""
+
+    def __init__(self, LineBlocks blocks not None, name, *, bint binary=False, errors="strict", bad=None):
+        self.blocks, self.name, self.binary, self.errors, self.bad = blocks, name, binary, errors.encode(), bad
+
+    cdef int next_block(self) except -1:
+        self.at = NULL
+        if not self.blocks.advance():
+            return 0
+        self.at = self.blocks.data
+        self.consumed += self.blocks.size
+        return 1
+
+    cdef int advance(self) except -1:
+        cdef const uint8_t* line
+        cdef const uint8_t* end
+        cdef int64_t offset
+        while self.at != self.blocks.limit or self.next_block():
+            line = self.at
+            end = <const uint8_t*>memchr(line, LF, self.blocks.limit - line)
+            self.at = end + 1
+            offset = self.blocks.offset + (line - self.blocks.data)
+            self.key = offset
+            if self.binary:
+                self.value = new_bytes(line, end - line)
+                self.records += 1
+                return 1
+            if unlikely(offset == 0) and has_mark(line, end - line):
+                line += 3
+                if line == end and self.blocks.ended:
+                    continue
+            if end > line and (end - 1)[0] == CR and not self.blocks.ended:
+                end -= 1
+            try:
+                self.value = new_str(line, end - line, self.errors)
+                self.records += 1
+                return 1
+            except UnicodeDecodeError as error:
+                place = self.blocks.offset + (line - self.blocks.data) + error.start
+                reason = (
+                    f"byte 0x{error.object[error.start]:02x} at offset {place} is not UTF-8. Name the file's encoding "
+                    'as in Text(paths, encoding="cp1252"), or pass errors="replace" or binary=True'
+                )
+            if self.bad is None:
+                raise InputError(f"{self.name}, line at offset {offset}: {reason}")
+            self.bad(self.name, offset, new_bytes(line, end - line), reason)
+        return 0
+
+    def close(self):
+        self.blocks.close()

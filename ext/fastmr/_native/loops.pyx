@@ -1,0 +1,252 @@
+"""The loops that feed user functions: the mapper with records, and the reducer with each key's values."""
+
+cimport cython
+from libc.stdint cimport int64_t, uint8_t
+from libc.stdlib cimport free
+from posix.time cimport CLOCK_MONOTONIC, clock_gettime, timespec
+
+from fastmr._native.buffer cimport Buffer, Record, append, compare, likely, load64, unlikely
+from fastmr._native.guard cimport Guard, enter, leave
+from fastmr._native.heavy cimport HeavyKeys, offer
+from fastmr._native.keys cimport nested_size, read_key
+from fastmr._native.streams cimport Run, Sink, Source, emit
+from fastmr._native.values cimport VALUE_IN_KEY, VALUE_SPELLING, Cursor, peek_int, read_value, skip_value
+
+import builtins
+
+from fastmr.errors import UsageError
+
+
+cdef enum:
+    TIMED_EVERY = 251
+
+
+def pour(Source source not None, Sink sink not None):
+    """The identity mapper, for when no record can fail by itself."""
+    source.pour(sink)
+
+
+def map_records(Source source not None, mapper, Sink sink not None, Guard guard not None):
+    """`mapper` None is the identity."""
+    while source.advance():
+        key, value = source.key, source.value
+        if not enter(guard):
+            guard.on_error(key, value, None)
+            continue
+        try:
+            if mapper is None:
+                sink.add(key, value)
+            else:
+                emit(mapper(key, value), sink)
+        except BaseException as error:
+            guard.on_error(key, value, error)
+        finally:
+            leave(guard)
+
+
+@cython.final
+cdef class Groups:
+    """A run's records, key by key. With `nested`, a record's key is the key and then the value that orders it.
+
+    A failure to read stays: every later step raises it again, so a reducer that swallows it gains nothing.
+    """
+
+    cdef Run run
+    cdef HeavyKeys heavy
+    cdef bint nested
+    cdef Buffer key
+    cdef Cursor cursor  # over the values of the run's record
+    cdef bint ahead  # the run's record, if it has one, starts the next group
+    cdef bint ended
+    cdef size_t size
+    cdef int countdown
+    cdef readonly double seconds  # spent merging, by estimate
+    cdef readonly object failure
+    cdef readonly int64_t keys, values
+
+    def __init__(self, Run run not None, HeavyKeys heavy not None, bint nested):
+        self.run, self.heavy, self.nested = run, heavy, nested
+
+    def __dealloc__(self):
+        free(self.key.data)
+
+    cdef int fail(self, error) except -1:
+        self.failure = error
+        raise error
+
+    cdef inline int next_record(self) except -1:
+        """Move to the group's next record, or return 0."""
+        cdef Record* record = &self.run.record
+        if self.ahead:
+            return 0
+        self.cursor.at = self.cursor.end
+        if unlikely(self.failure is not None):
+            raise self.failure
+        self.ended = not _advance(self)
+        self.ahead = self.ended or not self.holds(record)
+        if self.ahead:
+            return 0
+        self.open(record)
+        if self.is_spelled():
+            self.cursor.at += 1
+            skip_value(&self.cursor)
+        return 1
+
+    cdef inline bint holds(self, const Record* record) noexcept:
+        cdef size_t size = self.key.size
+        if size == 0 or (record.key_size < size if self.nested else record.key_size != size):
+            return False
+        if size >= 8 and load64(record.key) != load64(self.key.data):
+            return False
+        return compare(record.key, size, self.key.data, size) == 0
+
+    cdef inline void open(self, const Record* record) noexcept:
+        self.cursor = Cursor(record.values, record.values + record.values_size)
+        self.values += record.count
+        self.size += 3 + record.key_size + record.values_size  # as stored, to compare with a segment's size
+
+    cdef inline int next_group(self) except -1:
+        """Pass what is left of this group. The cursor then stands at the next one's spelling, if it has one."""
+        cdef Record* record = &self.run.record
+        while self.next_record():
+            pass
+        offer(self.heavy, self.key.data, self.key.size, self.size)
+        self.size = self.key.size = 0
+        if self.ended:
+            return 0
+        append(&self.key, record.key, nested_size(record.key, record.key_size) if self.nested else record.key_size)
+        self.open(record)
+        self.ahead = False
+        self.keys += 1
+        return 1
+
+    cdef inline bint is_spelled(self) noexcept:
+        return self.cursor.at < self.cursor.end and self.cursor.at[0] == VALUE_SPELLING
+
+    cdef object take_key(self):
+        if not self.is_spelled():
+            return read_key(self.key.data, self.key.size, self.nested)
+        self.cursor.at += 1
+        return read_value(&self.cursor)
+
+    cdef inline int has_value(self) except -1:
+        while self.cursor.at == self.cursor.end:
+            if not self.next_record():
+                return 0
+        return 1
+
+    cdef inline object take_value(self):
+        cdef int64_t number = 0
+        cdef Record* record = &self.run.record
+        if self.cursor.at[0] >= 128 and peek_int(self.cursor.at, &number):
+            self.cursor.at += 1
+            return number
+        if unlikely(self.cursor.at[0] == VALUE_IN_KEY):
+            self.cursor.at += 1
+            return read_key(record.key + self.key.size, record.key_size - self.key.size, True)
+        try:
+            return read_value(&self.cursor)
+        except BaseException as error:
+            self.cursor.at = self.cursor.end
+            self.fail(error)
+
+
+cdef inline int _advance(Groups groups) except -1:
+    groups.countdown -= 1
+    try:
+        return groups.run.advance() if likely(groups.countdown > 0) else _timed_advance(groups)
+    except BaseException as error:
+        groups.fail(error)
+
+
+cdef int _timed_advance(Groups groups) except -1:
+    """Time one step in many, less the time of reading the clock. The first, which opens every run, counts once."""
+    cdef double before = _now(), start = _now()
+    cdef int result = groups.run.advance()
+    groups.seconds += max(0.0, _now() - start - (start - before)) * (TIMED_EVERY if groups.keys else 1)
+    groups.countdown = TIMED_EVERY
+    return result
+
+
+cdef inline double _now() noexcept:
+    cdef timespec now
+    clock_gettime(CLOCK_MONOTONIC, &now)
+    return now.tv_sec + 1e-9 * now.tv_nsec
+
+
+@cython.final
+@cython.no_gc
+@cython.freelist(4)
+cdef class Values:
+    """One key's values, once, while its reducer runs."""
+
+    cdef Groups groups
+    cdef bint exhausted
+
+    def __iter__(self):
+        return self
+
+    def __next__(self):
+        if likely(self.groups is not None):
+            if self.groups.has_value():
+                return self.groups.take_value()
+            self.exhausted = True
+        elif not self.exhausted:
+            raise UsageError("a key's values were read after its reducer had finished; keep list(values) instead")
+        raise StopIteration
+
+    def __reduce__(self):
+        raise UsageError("`values` is a one-pass iterator and cannot be stored; emit list(values) instead")
+
+
+def copy_groups(Groups groups not None, Sink sink not None):
+    """The identity reducer, for when no key can fail by itself. Pairs stay encoded where they can."""
+    cdef const uint8_t* start
+    cdef Buffer* key = &groups.key
+    while groups.next_group():
+        sink.start_group(key.data, key.size, groups.nested)
+        if unlikely(groups.nested or groups.is_spelled()):
+            _copy_decoded(groups, groups.take_key(), sink)
+            continue
+        while groups.has_value():
+            start = groups.cursor.at
+            if groups.run.record.count == 1:
+                groups.cursor.at = groups.cursor.end
+            else:
+                skip_value(&groups.cursor)
+            sink.put(key.data[0], key.data + 1, key.size - 1, start, groups.cursor.at - start)
+
+
+cdef int _copy_decoded(Groups groups, key, Sink sink) except -1:
+    while groups.has_value():
+        sink.add(key, groups.take_value())
+    return 0
+
+
+def reduce_groups(Groups groups not None, reducer, Sink sink not None, Guard guard not None):
+    """`reducer` may be None, the identity, or the built-in `sum`, `min` or `max`."""
+    cdef Values values = None
+    cdef bint folds = reducer is builtins.sum or reducer is builtins.min or reducer is builtins.max
+    while groups.next_group():
+        key = groups.take_key()
+        if not enter(guard):
+            guard.on_error(key, None, None)
+            continue
+        sink.start_group(groups.key.data, groups.key.size, groups.nested)
+        values = Values.__new__(Values)
+        values.groups = groups
+        try:
+            if folds:
+                sink.add(key, reducer(values))
+            elif reducer is None:
+                _copy_decoded(groups, key, sink)
+            else:
+                emit(reducer(key, values), sink)
+        except BaseException as error:
+            if groups.failure is None:
+                guard.on_error(key, None, error)
+        finally:
+            values.groups = None
+            leave(guard)
+        if groups.failure is not None:
+            raise groups.failure

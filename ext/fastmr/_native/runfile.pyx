@@ -1,0 +1,274 @@
+"""Checksummed blocks of records, and the indexed run file that spills and map output are.
+
+    block     u32 payload size, top bit set on a segment's last block | u64 checksum | records
+    run file  "fastmr", u16 version | per partition: u64 offset, u64 length, u64 check | one segment per partition
+
+A checksum is seeded with its block's place in the segment, so a block that is missing, moved or last too early is
+noticed like a flipped bit. No record is given out before its whole block has been checked.
+"""
+
+cimport cython
+from cpython.buffer cimport PyBUF_READ
+from cpython.exc cimport PyErr_CheckSignals
+from cpython.memoryview cimport PyMemoryView_FromMemory
+from libc.errno cimport EINTR, errno
+from libc.stdint cimport int64_t, uint8_t, uint32_t, uint64_t
+from libc.stdlib cimport free
+from libc.string cimport memcpy
+from posix.unistd cimport close, pread
+
+from fastmr._native.buffer cimport (
+    BLOCK_SIZE,
+    MAX_BUFFER,
+    MAX_HEADER,
+    Buffer,
+    Record,
+    load32,
+    load64,
+    multiply_fold,
+    prefetch,
+    read_record,
+    reserve,
+    store32,
+    store64,
+    unlikely,
+    write_record,
+)
+from fastmr._native.streams cimport Run, write_all
+
+import os
+
+from xxhash import xxh3_64_intdigest
+
+from fastmr.errors import CorruptError
+
+
+cdef enum:
+    HEADER = 12
+    ENTRY = 24
+    VERSION = 1
+    WRITE_SIZE = 256 * 1024
+
+cdef uint32_t LAST = 1U << 31
+cdef bytes MAGIC = b"fastmr" + (<object>VERSION).to_bytes(2, "little")
+BLOCK_BYTES = BLOCK_SIZE
+
+
+cdef uint64_t _checksum(const uint8_t* data, size_t size, uint64_t sequence, bint last) except? 0:
+    return xxh3_64_intdigest(PyMemoryView_FromMemory(<char*>data, size, PyBUF_READ), sequence << 1 | last)
+
+
+cdef inline uint64_t _mix(uint64_t state, uint64_t word) noexcept:
+    return multiply_fold(state ^ word ^ 0x9E3779B97F4A7C15ULL, 0xD6E8FEB86659FD93ULL) + word
+
+
+cdef uint64_t _entry_check(uint64_t partition, uint64_t offset, uint64_t length) noexcept:
+    return _mix(_mix(_mix(VERSION, partition), offset), length)
+
+
+cdef class BlockWriter:
+    """Writes records in blocks to a stream that holds `written` bytes already. `offsets`, if set, lists the blocks."""
+
+    def __init__(self, stream, int64_t written):
+        self.stream = stream
+        self.written = written
+
+    def __dealloc__(self):
+        free(self.out.data)
+
+    cdef int add(self, const Record* record) except -1:
+        cdef size_t size = MAX_HEADER + record.key_size + record.values_size
+        if unlikely(not self.in_block or self.out.size - self.block_start + size > BLOCK_SIZE):
+            self.seal(False)
+            reserve(&self.out, HEADER)
+            self.block_start, self.in_block = self.out.size, True
+            self.out.size += HEADER
+        cdef uint8_t* end = write_record(reserve(&self.out, size), record)
+        self.out.size = end - self.out.data
+        self.values += record.count
+        return 0
+
+    cdef int seal(self, bint last) except -1:
+        if not self.in_block:
+            return 0
+        cdef uint8_t* block = self.out.data + self.block_start
+        cdef size_t size = self.out.size - self.block_start - HEADER
+        cdef uint64_t checksum = _checksum(block + HEADER, size, self.sequence, last)
+        store32(block, size | LAST if last else size)
+        store64(block + 4, checksum)
+        if self.offsets is not None:
+            self.offsets.append(self.written + self.block_start)
+        self.digest = _mix(self.digest, checksum)
+        self.sequence = 0 if last else self.sequence + 1
+        self.in_block = False
+        return self.flush() if self.out.size >= WRITE_SIZE else 0
+
+    cdef int flush(self) except -1:
+        write_all(self.stream, self.out.data, self.out.size)
+        self.written += self.out.size
+        self.out.size = 0
+        return 0
+
+
+cdef class RunWriter(BlockWriter):
+    """Writes a run file: for each partition, records and then `end_segment`. A context manager."""
+
+    def __init__(self, path, size_t partitions):
+        self.index = bytearray(MAGIC) + bytes(ENTRY * partitions)
+        BlockWriter.__init__(self, open(path, "xb", buffering=0), len(self.index))
+        self.segment_start = self.stream.seek(self.written)
+
+    cpdef int end_segment(self) except -1:
+        self.seal(True)
+        cdef size_t place = len(MAGIC) + ENTRY * self.partition
+        if place >= <size_t>len(self.index):
+            raise IndexError("more segments than partitions")
+        cdef uint8_t* entry = <uint8_t*>self.index + place
+        cdef int64_t length = self.written + self.out.size - self.segment_start
+        store64(entry, self.segment_start)
+        store64(entry + 8, length)
+        store64(entry + 16, _entry_check(self.partition, self.segment_start, length))
+        self.digest = _mix(self.digest, length)
+        self.segment_start += length
+        self.partition += 1
+        return 0
+
+    def __enter__(self):
+        return self
+
+    def __exit__(self, kind, error, _traceback):
+        try:
+            with self.stream:
+                if kind is None:
+                    self.flush()
+                    self.stream.seek(0)
+                    write_all(self.stream, self.index, len(self.index))
+        except OSError as failure:
+            failure.filename = self.stream.name
+            raise
+        if isinstance(error, OSError) and error.filename is None:
+            error.filename = self.stream.name
+
+
+def index_size(size_t partitions):
+    """The bytes of a run file that come before its segments."""
+    return len(MAGIC) + ENTRY * partitions
+
+
+def segment_range(int fd, size_t partition):
+    """The (offset, length) of one partition in an open run file."""
+    cdef uint8_t[ENTRY] entry
+    if _read_at(fd, entry, ENTRY, len(MAGIC) + ENTRY * partition) == ENTRY:
+        if load64(entry + 16) == _entry_check(partition, load64(entry), load64(entry + 8)):
+            return load64(entry), load64(entry + 8)
+    raise CorruptError(f"the index of a run file is damaged at partition {partition}")
+
+
+cdef Py_ssize_t _read_at(int fd, uint8_t* to, size_t size, int64_t offset) except -1:
+    cdef size_t filled = 0
+    cdef Py_ssize_t count = 1
+    cdef int failure
+    while filled < size and count:
+        with nogil:
+            count = pread(fd, to + filled, size - filled, offset + filled)
+            failure = errno
+        PyErr_CheckSignals()
+        if count >= 0:
+            filled += count
+        elif failure != EINTR:
+            raise CorruptError(f"a run file cannot be read: {os.strerror(failure)}")
+    return filled
+
+
+cdef class BlockReader(Run):
+    """The records of the blocks from `position` to `stop`. With `whole`, they must end in a last block."""
+
+    def __dealloc__(self):
+        free(self.block.data)
+
+    cdef int advance(self) except -1:
+        if unlikely(self.at == self.end) and not self.load():
+            return 0
+        read_record(self.at, &self.record)
+        if unlikely(<Py_ssize_t>(self.record.key_size + self.record.values_size) > self.end - self.record.key):
+            self.damaged("a record overruns its block")
+        self.at = self.record.values + self.record.values_size
+        prefetch(self.at + 64)
+        prefetch(self.at + 128)
+        return 1
+
+    cdef int load(self) except -1:
+        """Read the next block, and with it the header of the one after."""
+        if not self.have_header:
+            if self.position == self.stop:
+                free(self.block.data)
+                self.block = Buffer(NULL, 0, 0)
+                self.at = self.end = NULL
+                return 0
+            self.fetch(self.header, HEADER)
+        cdef int64_t size = load32(self.header) & ~LAST
+        cdef bint last = load32(self.header) >= LAST
+        cdef int64_t after = self.stop - self.position - size
+        if not 0 < size < MAX_BUFFER - 2 * HEADER or after < 0 or 0 < after <= HEADER:
+            self.damaged("a block has an impossible size")
+        if (last and after) or (self.whole and not last and not after):
+            self.damaged("blocks are missing")
+        if self.block.capacity > 4 * BLOCK_SIZE:  # give back what one large record took
+            free(self.block.data)
+            self.block = Buffer(NULL, 0, 0)
+        self.have_header = after > 0
+        self.fetch(reserve(&self.block, max(size, min(size + after, BLOCK_SIZE)) + HEADER), size + min(after, HEADER))
+        if _checksum(self.block.data, size, self.sequence, last) != load64(self.header + 4):
+            self.damaged("a checksum does not match")
+        memcpy(self.header, self.block.data + size, HEADER)
+        self.at, self.end = self.block.data, self.block.data + size
+        self.sequence += 1
+        return 1
+
+    cdef int fetch(self, uint8_t* to, size_t size) except -1:
+        """Read exactly `size` bytes at `position`, and move it on."""
+        raise NotImplementedError
+
+    cdef int damaged(self, str how) except -1:
+        raise CorruptError(f"{self.name} is damaged near byte {self.position}: {how}", self.source)
+
+    @property
+    def consumed(self):
+        return self.position - self.start
+
+
+@cython.final
+cdef class SegmentReader(BlockReader):
+    """One segment in a file, written by map `source`. The file is open only from the first read to the last."""
+
+    cdef int fd
+
+    def __cinit__(self):
+        self.fd = -1
+
+    def __init__(self, path, int64_t offset, int64_t length, int source=-1):
+        self.name, self.source, self.whole = path, source, True
+        self.start = self.position = offset
+        self.stop = offset + length
+
+    def __dealloc__(self):
+        if self.fd >= 0:
+            close(self.fd)
+
+    cdef int fetch(self, uint8_t* to, size_t size) except -1:
+        try:
+            if self.fd < 0:
+                self.fd = os.open(self.name, os.O_RDONLY)
+            if self.position + <int64_t>size > self.stop or <size_t>_read_at(self.fd, to, size, self.position) < size:
+                raise CorruptError("it is cut short")
+        except (CorruptError, FileNotFoundError) as error:
+            self.damaged(str(error))
+        self.position += size
+        if self.position == self.stop:
+            self.close()
+        return 0
+
+    def close(self):
+        if self.fd >= 0:
+            close(self.fd)
+        self.fd = -1

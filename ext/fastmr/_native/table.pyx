@@ -1,0 +1,309 @@
+"""The hash combiner: gathers each key's values before they reach the sort buffer, so that a key is sorted once.
+
+    slots | groups, in order of arrival -> | free | <- chains of values
+
+A group holds either one number, which `sum`, `min` or `max` updates in place, or a chain of encoded values. A chain
+that reaches a block's size is combined or passed on. Whatever is passed on is older than what stays, so the stable
+sort keeps values in input order. Pairs come in batches, so that their cache misses overlap.
+"""
+
+cimport cython
+from libc.stdint cimport int64_t, uint8_t, uint32_t, uint64_t
+from libc.stdlib cimport free
+from libc.string cimport memcmp, memcpy, memset
+
+from fastmr._native.buffer cimport (
+    BLOCK_SIZE,
+    SLACK,
+    Record,
+    add_overflows,
+    append,
+    bits_double,
+    copy_padded,
+    double_bits,
+    likely,
+    load64,
+    multiply_fold,
+    prefetch,
+)
+from fastmr._native.combiner cimport MIN, NO_FOLD, SUM, Combiner, Fold
+from fastmr._native.spiller cimport Spiller
+from fastmr._native.values cimport VALUE_FLOAT, peek_int, write_float_value, write_int_value
+
+import os
+
+
+cdef enum:  # a group's state
+    INT
+    FLOAT
+    CHAIN
+
+cdef enum:
+    FIRST_SLOTS = 1 << 14
+    FULL_CHAIN = BLOCK_SIZE // 2
+    AHEAD = 16
+
+cdef uint64_t[9] LOW_BYTES = [(1 << 8 * size) - 1 for size in list(range(9))]
+
+
+cdef inline uint64_t _first_bytes(const uint8_t* data, int64_t size) noexcept:
+    return load64(data) & LOW_BYTES[min(max(size, 0), 8)]
+
+
+cdef inline size_t _group_size(size_t key_size) noexcept:
+    return 16 + ((key_size + 15) & ~<size_t>15)
+
+
+cdef inline uint8_t* _data(Chain* chain) noexcept:
+    return <uint8_t*>(chain + 1)
+
+
+cdef inline bint _fold(Fold fold, Group* group, const uint8_t* value) noexcept:
+    """Fold the value into the group's number, if that gives exactly what Python would."""
+    cdef int64_t number = 0
+    cdef double real, held
+    if likely(peek_int(value, &number)):
+        if likely(group.state == INT):
+            if fold != SUM:
+                group.number = min(group.number, number) if fold == MIN else max(group.number, number)
+            elif add_overflows(group.number, number, &number):
+                return False
+            else:
+                group.number = number
+            return True
+        real = number
+    elif value[0] == VALUE_FLOAT:
+        real = bits_double(load64(value + 1))
+    else:
+        return False
+    held = group.number if group.state == INT else bits_double(group.number)
+    if fold == SUM:
+        group.number, group.state = double_bits(held + real), FLOAT
+    elif group.state == INT or value[0] != VALUE_FLOAT or held != held:
+        return False
+    elif real < held if fold == MIN else real > held:
+        group.number = double_bits(real)
+    return True
+
+
+@cython.final
+cdef class GroupTable:
+    def __init__(self, Spiller spiller not None, Combiner combiner):
+        self.spiller, self.combiner = spiller, combiner
+        self.fold = NO_FOLD if combiner is None else combiner.fold
+        self.seed = int.from_bytes(os.urandom(8))  # the order of output does not depend on it
+
+    def __dealloc__(self):
+        free(self.scratch.data)
+
+    cdef void attach(self, uint8_t* memory, size_t size) noexcept:
+        """Start empty in this memory, which is aligned and stays the table's until after the next `flush`."""
+        self.memory, self.size, self.slots = memory, (size - SLACK) & ~<size_t>15, <Slot*>memory
+        self.most_slots = 8
+        while self.most_slots * sizeof(Slot) * 5 <= size:
+            self.most_slots *= 2
+        self.first_group = self.most_slots * sizeof(Slot)
+        self.clear(min(self.most_slots, <size_t>FIRST_SLOTS))
+
+    cdef void clear(self, size_t slots) noexcept:
+        memset(self.slots, 0, slots * sizeof(Slot))
+        self.mask = slots - 1
+        self.groups_end, self.chains_start = self.first_group, self.size
+        self.count = self.seen = 0
+
+    cdef inline uint32_t hash_of(self, const uint8_t* key, size_t size, uint64_t head, uint64_t neck) noexcept:
+        cdef uint64_t state = multiply_fold(head ^ self.seed, neck ^ size ^ 0xA0761D6478BD642FULL)
+        cdef size_t at = 16
+        while at < size:
+            head, neck = _first_bytes(key + at, size - at), _first_bytes(key + at + 8, <int64_t>(size - at) - 8)
+            state = multiply_fold(head ^ self.seed, neck ^ state ^ 0xA0761D6478BD642FULL)
+            at += 16
+        return (state * 0x9E3779B97F4A7C15ULL) >> 32
+
+    cdef Py_ssize_t absorb(self, const uint8_t* base, Pending* pairs, size_t count) except -1:
+        """Take these pairs in order, until one does not fit. Returns how many were taken."""
+        cdef Pending* pair
+        cdef const uint8_t* key
+        cdef const uint8_t* value
+        cdef Slot* slot
+        cdef Group* group
+        cdef size_t i, place
+        for i in range(count):
+            pair = &pairs[i]
+            key = base + pair.start
+            pair.head = _first_bytes(key, pair.key_size)
+            pair.neck = _first_bytes(key + 8, <int64_t>pair.key_size - 8)
+            pair.hash = self.hash_of(key, pair.key_size, pair.head, pair.neck)
+            prefetch(&self.slots[pair.hash & self.mask])
+        for i in range(count):
+            place = pairs[i].hash & self.mask
+            place = (place + (self.slots[place].hash != pairs[i].hash)) & self.mask
+            prefetch(self.memory + self.slots[place].place)
+        if self.fold == NO_FOLD:
+            for i in range(count):
+                place = self.slots[pairs[i].hash & self.mask].place
+                prefetch(self.memory + <uint32_t>(<Group*>(self.memory + place)).number)
+
+        for i in range(count):
+            pair = &pairs[i]
+            key = base + pair.start
+            place = pair.hash & self.mask
+            while True:
+                slot = &self.slots[place]
+                group = <Group*>(self.memory + slot.place)
+                if slot.place == 0 or (
+                    slot.hash == pair.hash
+                    and (group.head ^ pair.head) | (group.neck ^ pair.neck) | (group.key_size ^ pair.key_size) == 0
+                    and (pair.key_size <= 16 or memcmp(group + 1, key + 16, pair.key_size - 16) == 0)
+                ):
+                    break
+                place = (place + 1) & self.mask
+            value = key + pair.key_size + pair.spelling_size
+            if slot.place == 0:
+                if not self.insert(slot, key, pair):
+                    return i
+            elif not (group.state != CHAIN and _fold(self.fold, group, value)):
+                if pair.value_size and not self.extend(group, value, pair.value_size):
+                    return i
+            self.seen += 1
+        return count
+
+    cdef int insert(self, Slot* slot, const uint8_t* key, const Pending* pair) except -1:
+        cdef size_t size = _group_size(pair.key_size), values_size = pair.spelling_size + pair.value_size
+        if 4 * self.count > 3 * self.mask or self.groups_end + size + values_size + SLACK > self.chains_start:
+            return 0
+        cdef Group* group = <Group*>(self.memory + self.groups_end)
+        cdef const uint8_t* value = key + pair.key_size
+        cdef Chain* chain
+        slot[0] = Slot(pair.hash, self.groups_end)
+        self.groups_end += size
+        group.key_size, group.head, group.neck = pair.key_size, pair.head, pair.neck
+        if pair.key_size > 16:
+            memcpy(group + 1, key + 16, pair.key_size - 16)
+        if self.fold != NO_FOLD and peek_int(value, &group.number):
+            group.state = INT
+        elif self.fold != NO_FOLD and value[0] == VALUE_FLOAT:
+            group.state, group.number = FLOAT, load64(value + 1)
+        else:
+            chain = self.new_chain(values_size)
+            chain.size, chain.count, chain.spelling_size = values_size, pair.value_size != 0, pair.spelling_size
+            memcpy(_data(chain), value, values_size)
+            group.state, group.number = CHAIN, self.chains_start
+        self.count += 1
+        if 3 * self.count > self.mask and self.mask + 1 < self.most_slots:
+            self.grow()
+        return 1
+
+    cdef void grow(self) noexcept:
+        cdef size_t slots = min(4 * (self.mask + 1), self.most_slots), place, i, at = self.first_group
+        cdef Slot[AHEAD] queue
+        cdef Slot slot
+        cdef Group* group
+        memset(self.slots, 0, slots * sizeof(Slot))
+        self.mask = slots - 1
+        for i in range(self.count + AHEAD):
+            if i >= AHEAD:
+                slot = queue[i % AHEAD]
+                place = slot.hash & self.mask
+                while self.slots[place].place:
+                    place = (place + 1) & self.mask
+                self.slots[place] = slot
+            if i < self.count:
+                group = <Group*>(self.memory + at)
+                slot = Slot(self.hash_of(<uint8_t*>group + 16, group.key_size, group.head, group.neck), at)
+                queue[i % AHEAD] = slot
+                prefetch(&self.slots[slot.hash & self.mask])
+                at += _group_size(group.key_size)
+
+    cdef Chain* new_chain(self, size_t capacity) noexcept:
+        """An empty chain at `chains_start`, or NULL if there is no room."""
+        capacity = (capacity + 15) & ~<size_t>15
+        if self.groups_end + sizeof(Chain) + capacity > self.chains_start:
+            return NULL
+        self.chains_start -= sizeof(Chain) + capacity
+        cdef Chain* chain = <Chain*>(self.memory + self.chains_start)
+        chain[0] = Chain(0, capacity, 0, 0)
+        return chain
+
+    cdef int extend(self, Group* group, const uint8_t* value, size_t size) except -1:
+        """Add a value to the group's chain. Returns 0 if there is no room."""
+        cdef Chain* chain = <Chain*>(self.memory + group.number) if group.state == CHAIN else NULL
+        cdef Chain* larger
+        cdef Record held
+        cdef size_t needed = size
+        if chain != NULL and chain.size + size > chain.capacity and chain.size + size > FULL_CHAIN:
+            self.relieve(group)
+            needed += chain.size if chain.count else 0  # room enough that combining again and again stays linear
+        if chain == NULL or chain.size + needed > chain.capacity:
+            self.view(group, &held)
+            larger = self.new_chain((3 if held.values_size < 1024 else 2) * (held.values_size + size))
+            if larger == NULL:
+                return 0
+            larger.size, larger.count = held.values_size, held.count
+            larger.spelling_size = chain.spelling_size if chain != NULL else 0
+            memcpy(_data(larger), held.values, held.values_size)
+            group.state, group.number, chain = CHAIN, self.chains_start, larger
+        if size == 1:
+            _data(chain)[chain.size] = value[0]
+        elif chain.size + 16 <= chain.capacity:
+            copy_padded(_data(chain) + chain.size, value, size)
+        else:
+            memcpy(_data(chain) + chain.size, value, size)
+        chain.size += size
+        chain.count += 1
+        return 1
+
+    cdef int view(self, Group* group, Record* record) except -1:
+        """The group as a record, valid until `scratch` is used again."""
+        cdef Chain* chain
+        record.key, record.key_size = <uint8_t*>group + 16, group.key_size
+        if group.state == CHAIN:
+            chain = <Chain*>(self.memory + group.number)
+            record.values, record.values_size, record.count = _data(chain), chain.size, chain.count
+            return 0
+        self.scratch.size = 0
+        if group.state == INT:
+            write_int_value(&self.scratch, group.number)
+        else:
+            write_float_value(&self.scratch, bits_double(group.number))
+        record.values, record.values_size, record.count = self.scratch.data, self.scratch.size, 1
+        return 0
+
+    cdef int relieve(self, Group* group) except -1:
+        """Make room in a full chain: combine it, and unless that shrinks it well, pass it on."""
+        cdef Chain* chain = <Chain*>(self.memory + group.number)
+        cdef Record record
+        if chain.count < (1 if self.combiner is None else 2):
+            return 0
+        _combined(self, group, &record)
+        if 4 * record.values_size <= 3 * <size_t>chain.size:
+            memcpy(_data(chain), record.values, record.values_size)
+            chain.size, chain.count = record.values_size, record.count
+        else:
+            self.spiller.accept(&record)
+            chain.size, chain.count = chain.spelling_size, 0
+        return 0
+
+    cdef int flush(self) except -1:
+        """Combine every group, pass it on, and become empty."""
+        cdef size_t at = self.first_group
+        cdef Group* group
+        cdef Record record
+        while at < self.groups_end:
+            group = <Group*>(self.memory + at)
+            at += _group_size(group.key_size)
+            _combined(self, group, &record)
+            if record.count or self.combiner is None:
+                self.spiller.accept(&record)
+        self.clear(self.mask + 1)
+        return 0
+
+
+cdef inline int _combined(GroupTable table, Group* group, Record* record) except -1:
+    table.view(group, record)
+    if table.combiner is not None and record.count > 1:
+        table.scratch.size = 0
+        append(&table.scratch, record.values, (<Chain*>(table.memory + group.number)).spelling_size)
+        record.count = table.combiner.combine(record, &table.scratch)
+        record.values, record.values_size = table.scratch.data, table.scratch.size
+    return 0

@@ -1,0 +1,106 @@
+"""One attempt at one task: from a pickled program and a `Task` to `Done` or `Failed`. It opens no socket."""
+
+import marshal
+import os
+from contextlib import ExitStack
+from time import perf_counter
+
+from fastmr.formats import hooks
+from fastmr.task import failures
+from fastmr.task.context import entered
+from fastmr.task.mapping import Map, MapOnly
+from fastmr.task.program import unpack
+from fastmr.task.reducing import Reduce
+from fastmr.task.sampling import Sample
+from fastmr.task.skipping import Skipper
+from fastmr.task.spec import MAP_OUTPUT, Done, Failed, HeavyKey, Progress, Task, Workplace
+from fastmr.task.work import Work
+
+
+class Attempt:
+    def __init__(self, program: bytes, task: Task, workplace: Workplace) -> None:
+        self.error: BaseException | None = None
+        """The exception behind a `Failed`."""
+        self._program = program
+        self._task = task
+        self._workplace = workplace
+        self._work: Work | None = None
+        self._passes = 0
+
+    def run(self) -> Done | Failed:
+        """Raises only KeyboardInterrupt."""
+        try:
+            return self._run_passes()
+        except KeyboardInterrupt:
+            raise
+        except BaseException as error:
+            self.error = error
+            return failures.describe(error, self._task, self._workplace, self._work.place if self._work else "")
+
+    def progress(self) -> Progress:
+        """May be called from any thread."""
+        work = self._work
+        if work is None:
+            return Progress(0.0, 0, {})
+        counters = work.counters()
+        steps = self._passes + work.guard.ordinal + work.sink.records + work.merges.steps + sum(counters.values())
+        return Progress(min(1.0, work.fraction()), steps, _sendable(work.context._counts.copy()) | counters)
+
+    def _run_passes(self) -> Done:
+        task, skipper = self._task, None
+        while True:
+            program, dumps = unpack(self._program)
+            if skipper is None:
+                skipper = Skipper("reduce" if task.kind == "reduce" else "map", program.skip_bad_records, task.crashed)
+            skipper.start_pass()
+            kind = {"sample": Sample, "map": Map if program.reducers else MapOnly, "reduce": Reduce}[task.kind]
+            work = self._work = kind(program, dumps, task, self._workplace, skipper)
+            try:
+                done = _run_pass(work)
+                if not skipper.tainted:
+                    return done
+            except BaseException as error:
+                work.outputs.abandon()
+                # What a bad record left behind may be the cause.
+                if not (skipper.tainted and skipper.may_skip(error)):
+                    raise
+            self._passes += 1
+            _remove_engine_files(self._workplace.folder)
+
+
+def _run_pass(work: Work) -> Done:
+    workplace, skipper = work.workplace, work.skipper
+    started = perf_counter()
+    with ExitStack() as stack:
+        stack.enter_context(entered(work.context))
+        stack.callback(hooks.open_input.reset, hooks.open_input.set(workplace.open_input))
+        stack.callback(hooks.scratch.reset, hooks.scratch.set(workplace.folder))
+        stack.callback(hooks.bad_record.reset, hooks.bad_record.set(skipper.unreadable if skipper.limit else None))
+        if work.program.profile:
+            from cProfile import Profile
+
+            profile = stack.enter_context(Profile())
+        done = work.run()
+    if work.program.profile:
+        profile.create_stats()
+        done.profile = marshal.dumps(profile.stats)
+    done.files = work.outputs.finish()
+    if work.task.kind != "sample":
+        done.counters = _sendable(work.context._counts) | work.counters()
+        if skipper.limit:
+            done.skipped, done.counters["skipped.records"] = skipper.skipped, len(skipper.skipped)
+    done.heavy_keys = [HeavyKey(*heavy) for heavy in work.heavy.largest()]
+    done.seconds = {**work.seconds, "output": work.outputs.seconds}
+    rest = max(0.0, perf_counter() - started - sum(done.seconds.values()))
+    done.seconds[work.main_activity] = done.seconds.get(work.main_activity, 0.0) + rest
+    return done
+
+
+def _sendable(counts: dict[str, int]) -> dict[str, int]:
+    return {name.encode("utf-8", "backslashreplace").decode(): count for name, count in counts.items()}
+
+
+def _remove_engine_files(folder: str) -> None:
+    for name in os.listdir(folder):
+        if name == MAP_OUTPUT or name.startswith(("spill-", "merged-")):
+            os.remove(os.path.join(folder, name))

@@ -1,0 +1,95 @@
+"""Turns what a `batch_mapper` returns into native columns, without copying where the layout already fits."""
+
+from typing import Any
+
+import numpy as np
+import pyarrow as pa
+
+from fastmr._native.columns import Column, FloatColumn, IntColumn, ObjectColumn, StringColumn, TupleColumn
+from fastmr._native.heavy import describe
+from fastmr.errors import UsageError
+
+_CONSTANTS = (type(None), int, float, str, bytes, np.generic)
+
+
+def pair_columns(result: Any) -> tuple[Column, Column]:
+    """Each of (keys, values) is an array, a list, a tuple of those for tuples, or one constant for all rows."""
+    if not isinstance(result, (tuple, list)) or len(result) != 2:
+        raise UsageError(f"a batch_mapper must return (keys, values) as two columns, not {describe(result)}")
+    sizes = _sizes(tuple(result))
+    if len(sizes) > 1:
+        raise UsageError(f"a batch_mapper's columns must have one length, not {' and '.join(map(str, sorted(sizes)))}")
+    size = sizes.pop() if sizes else 1
+    return _column(result[0], size, key=True), _column(result[1], size, key=False)
+
+
+def _sizes(thing: Any) -> set[int]:
+    if isinstance(thing, tuple):
+        return {size for part in thing for size in _sizes(part)}
+    if isinstance(thing, (*_CONSTANTS, pa.Scalar)):
+        return set()
+    if not hasattr(thing, "__len__") or isinstance(thing, (dict, set)):
+        raise UsageError(f"a batch_mapper's column must be an Arrow or NumPy array, not {type(thing).__qualname__}")
+    return {len(thing)}
+
+
+def _column(thing: Any, size: int, key: bool) -> Column:
+    if isinstance(thing, (pa.Scalar, np.generic)):
+        thing = thing.as_py() if isinstance(thing, pa.Scalar) else thing.item()
+        return ObjectColumn([thing] * size)
+    if isinstance(thing, (pa.RecordBatch, pa.Table)):
+        thing = tuple(thing.columns)
+    if isinstance(thing, tuple) and thing:
+        return TupleColumn([_column(part, size, key) for part in thing])
+    if type(thing) is int and abs(thing) < 1 << 63:
+        return IntColumn(np.full(size, thing, np.int64))
+    if isinstance(thing, (*_CONSTANTS, tuple)):
+        return ObjectColumn([thing] * size)
+    if isinstance(thing, np.ndarray):
+        return _numpy_column(thing)
+    if hasattr(thing, "__arrow_c_stream__"):  # chunked arrays, and the series of pandas and Polars
+        chunks = pa.chunked_array(thing)
+        thing = chunks.chunk(0) if chunks.num_chunks == 1 else chunks.combine_chunks()
+    return _arrow_column(thing, key) if isinstance(thing, pa.Array) else ObjectColumn(list(thing))
+
+
+def _numpy_column(array: np.ndarray[Any, Any]) -> Column:
+    if array.ndim == 1 and type(array) is np.ndarray:
+        if array.dtype.kind in "iu" and np.can_cast(array.dtype, np.int64):
+            return IntColumn(np.ascontiguousarray(array, np.int64))
+        if array.dtype.kind == "f":
+            return FloatColumn(np.ascontiguousarray(array, np.float64))
+    return ObjectColumn(array.tolist())
+
+
+def _arrow_column(array: pa.Array, key: bool) -> Column:
+    if pa.types.is_dictionary(array.type):
+        array = array.dictionary_decode()
+    kind = array.type
+    if len(array) == 0:
+        return ObjectColumn([])
+    if pa.types.is_integer(kind) and kind != pa.uint64():
+        return IntColumn(_words(array, pa.int64()), _nulls(array))
+    if pa.types.is_floating(kind):
+        return FloatColumn(_words(array, pa.float64()), _nulls(array))
+    text = kind in (pa.string(), pa.large_string(), pa.string_view())
+    if text or kind in (pa.binary(), pa.large_binary(), pa.binary_view()):
+        array = array.cast(pa.large_string() if text else pa.large_binary())
+        return StringColumn(_words(array, array.type, 1), array.buffers()[2] or b"", text, _nulls(array))
+    if pa.types.is_struct(kind) and key and kind.num_fields:
+        return TupleColumn([_arrow_column(field, key) for field in array.flatten()])
+    if pa.types.is_timestamp(kind) and key:
+        array = array.cast(pa.timestamp("us", kind.tz))  # refuses to drop nanoseconds
+    return ObjectColumn(array.to_pylist())
+
+
+def _words(array: pa.Array, kind: pa.DataType, extra: int = 0) -> Any:
+    array = array if array.type == kind else array.cast(kind)
+    return array.buffers()[1].slice(8 * array.offset, 8 * (len(array) + extra))
+
+
+def _nulls(array: pa.Array) -> bytes | None:
+    if not array.null_count:
+        return None
+    valid = np.unpackbits(np.frombuffer(array.buffers()[0], np.uint8), count=array.offset + len(array), bitorder="little")
+    return bytes(valid[array.offset :] ^ 1)

@@ -1,0 +1,96 @@
+"""What user code can reach from inside a task: counters and the context."""
+
+from collections import defaultdict
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
+from contextvars import ContextVar
+from operator import index
+from typing import IO
+
+from fastmr.errors import UsageError
+from fastmr.task.spec import Task, Workplace
+
+BUILT_IN_COUNTERS = frozenset(
+    f"{group}.{name}"
+    for group, names in {
+        "map": "input_records input_bytes output_records output_bytes local_tasks remote_tasks",
+        "shuffle": "records bytes",
+        "spill": "files bytes",
+        "reduce": "input_keys input_records input_bytes",
+        "output": "records bytes",
+        "skipped": "records",
+    }.items()
+    for name in names.split()
+)
+
+
+class Context:
+    """Where the calling code runs."""
+
+    def __init__(self, task: Task, workplace: Workplace, side_output: Callable[[str], IO[bytes]]) -> None:
+        self.path: str | None = None
+        """The input file being mapped; None in a reducer."""
+        self.phase = "reduce" if task.kind == "reduce" else "map"
+        self.task = task.index
+        """The task's number in its phase."""
+        self.attempt = task.attempt
+        """0 for a task's first attempt."""
+        self.host = workplace.host
+        self.scratch = workplace.folder
+        """A folder for temporary files, removed after the task."""
+        self._shipped = workplace.shipped
+        self._side_output = side_output
+        self._counts: defaultdict[str, int] = defaultdict(int)
+
+    def file(self, name: str) -> str:
+        """The path, on this host, of a file that was sent with `files=`."""
+        return self._shipped(name)
+
+    def side_output(self, name: str) -> IO[bytes]:
+        """A binary file that appears in the output's `_side` folder only if this attempt commits."""
+        return self._side_output(name)
+
+
+# Each inline job has its own thread. A thread that user code starts has no value here, and finds `_running`.
+_current: ContextVar[Context | None] = ContextVar("fastmr_context", default=None)
+_running: list[Context] = []
+
+
+@contextmanager
+def entered(context: Context) -> Iterator[None]:
+    token = _current.set(context)
+    _running.append(context)
+    try:
+        yield
+    finally:
+        _running.remove(context)
+        _current.reset(token)
+
+
+def context() -> Context:
+    """The running task's input path, numbers, host, side files and side outputs."""
+    if not _running:
+        raise UsageError("fastmr.context() works only inside a mapper, combiner or reducer of a running job.")
+    return _current.get() or _running[-1]
+
+
+class Counter:
+    """A named total. Only the attempts that commit count, so it is exact under retries and backups."""
+
+    __slots__ = ("_name",)
+
+    def __init__(self, name: str) -> None:
+        if not isinstance(name, str) or name in BUILT_IN_COUNTERS:
+            raise UsageError(f"A counter's name must be a str, and not one of the built-in ones, as {name!r} is.")
+        self._name = name
+
+    def add(self, n: int = 1) -> None:
+        """Add a whole number. Outside a task, as when a test calls a mapper, this does nothing."""
+        if _running:
+            n = index(n)
+            (_current.get() or _running[-1])._counts[self._name] += n
+
+
+def counter(name: str) -> Counter:
+    """The counter with this name. Its total is in `Result.counters`."""
+    return Counter(name)

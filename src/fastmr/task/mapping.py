@@ -1,0 +1,179 @@
+"""A map task: its splits through their mappers, into one indexed run file or, with no reducers, into a part."""
+
+import builtins
+import os
+import pickle
+from collections.abc import Iterable
+from contextlib import closing
+from itertools import groupby
+from time import perf_counter
+from typing import Any
+
+from fastmr._native.collector import Collector
+from fastmr._native.lines import LineRecords
+from fastmr._native.loops import map_records, pour
+from fastmr._native.partition import Partitioner
+from fastmr._native.records import FixedRecords
+from fastmr._native.runfile import index_size
+from fastmr._native.sortbuffer import Arena
+from fastmr._native.spiller import Spiller
+from fastmr._native.streams import IterableSource
+from fastmr._native.streams import Source as Records
+from fastmr.formats.base import Split
+from fastmr.task.spec import MAP_OUTPUT, Done, Source
+from fastmr.task.work import MERGE_SHARE, Work, in_use
+
+_LARGEST_ARENA = 512 << 20  # sorting more at once is no faster, and spills then fall alike on unlike hosts
+_FOLDS = (builtins.sum, builtins.min, builtins.max)
+_idle_arenas: list[Arena] = []
+
+
+def is_fold(function: Any) -> bool:
+    return any(function is fold for fold in _FOLDS)
+
+
+class Reading(Work):
+    """The part of a map that a sample task shares."""
+
+    def __init__(self, *arguments: Any) -> None:
+        super().__init__(*arguments)
+        self.splits: list[tuple[int, Split]] = pickle.loads(self.task.splits)
+        self.input_records = 0
+        self._input_bytes = 0
+        self._passed = 0
+        self._current: tuple[Source, Split, Records | None] | None = None
+
+    def read(self, splits: Iterable[tuple[int, Split]]) -> None:
+        """Map these splits into `sink`."""
+        for index, own in groupby(splits, lambda entry: entry[0]):
+            source, own_splits = self.program.sources[index], [split for _, split in own]
+            self.context.path = own_splits[0].path or None
+            with in_use(source.mapper, self.sink):
+                for split in own_splits:
+                    self.context.path = split.path or None
+                    self._read_split(source, split)
+
+    def _read_split(self, source: Source, split: Split) -> None:
+        size = split.size
+        if source.batched:
+            from fastmr.task.batches import map_batches
+
+            self._current = source, split, None
+            map_batches(self, source.input.batches(split), source.mapper)
+        else:
+            given = source.input.read(split)
+            with closing(given if isinstance(given, Records) else IterableSource(given)) as records:
+                self._current = source, split, records
+                self._map(records, source.mapper)
+            if isinstance(records, (LineRecords, FixedRecords)):
+                size = records.consumed
+            self._current = None
+            self.input_records += records.records
+        self._current = None
+        self._input_bytes += size
+        self._passed += split.size
+
+    def _map(self, records: Records, mapper: Any) -> None:
+        # A subclass that redefines `__call__` and not `_scan` must be called.
+        if isinstance(records, LineRecords) and records.binary and "_scan" in vars(type(mapper)):
+            mapper._scan(records, self.sink)
+        elif isinstance(records, FixedRecords) and mapper is None:
+            pour(records, self.sink)
+        else:
+            map_records(records, mapper, self.sink, self.guard)
+
+    def _offset(self, key: Any) -> int | None:
+        assert self._current is not None
+        source, _, records = self._current
+        if isinstance(records, FixedRecords):
+            return records.offset
+        if hasattr(source.input, "_locate") and not source.batched:
+            key = source.input._locate(key)
+        return key if type(key) is int and 0 <= key < 1 << 63 else None
+
+    def locate(self, key: Any, value: Any) -> tuple[str, str | None, int | None, object]:
+        path, offset = self.context.path, self._offset(key)
+        words = [path or "", "" if offset is None else f"{'offset' if path else 'item'} {offset}"]
+        content = value if type(key) is int or key is None else (key, value)
+        return ", ".join(filter(None, words)), path, offset, content
+
+    def _live(self) -> tuple[int, int]:
+        """The records and bytes read of the current split."""
+        _, split, records = self._current or (None, Split(), None)
+        if records is None:
+            return 0, 0
+        position = records.key - split.start if type(records.key) is int else 0
+        return records.records, max(0, min(records.consumed or position, split.size))
+
+    def fraction(self) -> float:
+        return (self._passed + self._live()[1]) / max(1, sum(split.size for _, split in self.splits))
+
+    def counters(self) -> dict[str, int]:
+        records, size = self._live()
+        return {
+            "map.input_records": self.input_records + records,
+            "map.input_bytes": self._input_bytes + size,
+            "map.output_records": self.sink.records,
+        }
+
+
+class MapOnly(Reading):
+    def run(self) -> Done:
+        with self.outputs.part(self.program.output) as self.sink:
+            self.read(self.splits)
+        return Done()
+
+    def counters(self) -> dict[str, int]:
+        return super().counters() | {"output.records": self.sink.records, "output.bytes": self.outputs.part_size}
+
+
+class Map(Reading):
+    _shuffled: tuple[int, int] = (0, 0)
+    _spiller: Spiller | None = None
+
+    def run(self) -> Done:
+        memory = self.workplace.memory
+        size = max(4096, min(memory - memory // MERGE_SHARE, _LARGEST_ARENA))
+        arena = _idle_arenas.pop() if _idle_arenas else None
+        if arena is None or arena.size != size:
+            arena = Arena(size)
+        try:
+            return self._run_in(arena)
+        finally:
+            _idle_arenas[:] = [arena]
+
+    def _run_in(self, arena: Arena) -> Done:
+        program, folder = self.program, self.workplace.folder
+        boundaries = self.task.boundaries if program.total_order else None
+        partitioner = Partitioner(program.reducers, program.partitioner, boundaries, program.sort_values)
+        spiller = self._spiller = Spiller(arena, partitioner, folder)
+        combiner = program.reducer if program.combiner is None and is_fold(program.reducer) else program.combiner
+        collector = self.sink = Collector(spiller, combiner, self.dumps, program.sort_values)
+        with in_use(combiner, collector):
+            self.read(self.splits)
+            collector.close()
+        collector.close()
+        spiller.finish(self.heavy)
+        self.seconds.update(sort=spiller.sort_seconds, spill=spiller.write_seconds)
+
+        target = os.path.join(folder, MAP_OUTPUT)
+        if len(spiller.paths) == 1:
+            os.rename(spiller.paths[0], target)
+            digest = spiller.digest
+        else:
+            started = perf_counter()
+            digest = self.merges.merge_files(list(spiller.paths), program.reducers, target, self.heavy).digest
+            self.seconds["merge"] = perf_counter() - started
+        self._shuffled = spiller.values, os.path.getsize(target) - index_size(program.reducers)
+        return Done(digest=digest >> 1)
+
+    def counters(self) -> dict[str, int]:
+        spiller = self._spiller
+        spilled = spiller is not None and len(spiller.paths) > 1
+        return super().counters() | {
+            "map.output_bytes": self.sink.bytes if isinstance(self.sink, Collector) else 0,
+            "shuffle.records": self._shuffled[0],
+            "shuffle.bytes": self._shuffled[1],
+            "spill.files": self.merges.files + (len(spiller.paths) if spiller and spilled else 0),
+            "spill.bytes": self.merges.bytes + (spiller.written if spiller and spilled else 0),
+        }

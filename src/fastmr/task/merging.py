@@ -1,0 +1,121 @@
+"""Merges any number of sorted segments within the limits on memory and open files.
+
+Each segment costs a share of what one merge may use. While the shares exceed the whole, neighbours are merged into
+one, and no more of them than it takes. Only neighbours are joined, so values stay in input order.
+"""
+
+import os
+import resource
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import ExitStack, contextmanager
+from typing import TypeVar
+
+from fastmr._native.heavy import HeavyKeys
+from fastmr._native.merge import Merger, write_segment
+from fastmr._native.runfile import BLOCK_BYTES, RunWriter, SegmentReader, segment_range
+from fastmr._native.streams import Run
+from fastmr.task.spec import Segment
+
+T = TypeVar("T")
+
+_FILES_IN_USE = 40  # by the interpreter, the worker and the user's code
+_READER_BYTES = 512
+
+
+class Merges:
+    """One attempt's merges. Counts the files that it writes on the way, as spills."""
+
+    def __init__(self, folder: str, memory: int, fan_in: int | None) -> None:
+        self.files = 0
+        self.bytes = 0
+        self._folder = folder
+        self._memory = memory
+        self._fan_in = fan_in or 1 << 30
+        limit = resource.getrlimit(resource.RLIMIT_NOFILE)[0]
+        self._open_files = 1 << 20 if limit == resource.RLIM_INFINITY else max(2, (limit - _FILES_IN_USE) // 2)
+        self._readers: list[SegmentReader] = []
+        self._writer: RunWriter | None = None
+
+    @property
+    def consumed(self) -> int:
+        """Bytes that the current merge has read."""
+        return sum(reader.consumed for reader in self._readers)
+
+    @property
+    def steps(self) -> int:
+        return self.bytes + (self._writer.written if self._writer else 0)
+
+    @contextmanager
+    def merged(self, segments: Sequence[Segment]) -> Iterator[Run]:
+        """The records of all these segments, in key order."""
+        with self._open(self._narrow(list(segments), self._cost, self._join_segments)) as run:
+            yield run
+
+    def merge_files(self, paths: list[str], partitions: int, target: str, heavy: HeavyKeys) -> RunWriter:
+        """Merge whole run files into `target`, partition by partition, and remove them."""
+
+        def join(group: list[str]) -> str:
+            path = self._new_path()
+            self.bytes += self._join_files(group, partitions, path, None).written
+            return path
+
+        share = max(self._share(BLOCK_BYTES + 1), 2 / self._open_files)
+        return self._join_files(self._narrow(paths, lambda _: share, join), partitions, target, heavy)
+
+    def _share(self, length: int) -> float:
+        memory = (min(length, BLOCK_BYTES) + _READER_BYTES) / self._memory
+        files = 0 if length <= BLOCK_BYTES // 2 else 1 / self._open_files  # one block is read at once
+        return max(memory, files, 1 / self._fan_in)
+
+    def _cost(self, segment: Segment) -> float:
+        return self._share(segment.length)
+
+    def _narrow(self, items: list[T], cost: Callable[[T], float], join: Callable[[list[T]], T]) -> list[T]:
+        whole, joined = 1 + 1e-9, min(0.5, self._share(BLOCK_BYTES + 1))
+        while len(items) > 2 and (total := sum(shares := [min(0.5, cost(item)) for item in items])) > whole:
+            narrowed, start = [], 0
+            while total > whole and start < len(items) - 1:
+                end, taken = start + 2, shares[start] + shares[start + 1]
+                while end < len(items) and taken + shares[end] <= whole and total - taken + joined > whole:
+                    taken += shares[end]
+                    end += 1
+                narrowed.append(join(items[start:end]))
+                total, start = total - taken + min(0.5, cost(narrowed[-1])), end
+            items = narrowed + items[start:]
+        return items
+
+    @contextmanager
+    def _open(self, segments: Sequence[Segment]) -> Iterator[Run]:
+        readers = self._readers = [SegmentReader(*segment) for segment in segments if segment.length]
+        try:
+            yield readers[0] if len(readers) == 1 else Merger(readers)
+        finally:
+            for reader in readers:
+                reader.close()
+
+    def _join_segments(self, group: list[Segment]) -> Segment:
+        path = self._new_path()
+        with RunWriter(path, 1) as writer, self._open(group) as run:
+            self._writer = writer
+            write_segment(run, writer)
+        self.bytes += writer.written
+        for segment in group:
+            if segment.source < 0 and segment.path.startswith(os.path.join(self._folder, "merged-")):
+                os.remove(segment.path)
+        with open(path, "rb") as file:
+            return Segment(path, *segment_range(file.fileno(), 0))
+
+    def _join_files(self, paths: list[str], partitions: int, target: str, heavy: HeavyKeys | None) -> RunWriter:
+        with ExitStack() as stack:
+            writer = self._writer = stack.enter_context(RunWriter(target, partitions))
+            files = [stack.enter_context(open(path, "rb", buffering=0)) for path in paths]
+            for partition in range(partitions):
+                with self._open([Segment(file.name, *segment_range(file.fileno(), partition)) for file in files]) as run:
+                    write_segment(run, writer, heavy)
+        for path in paths:
+            os.remove(path)
+        return writer
+
+    def _new_path(self) -> str:
+        self.files += 1
+        return os.path.join(self._folder, f"merged-{self.files}")

@@ -1,0 +1,59 @@
+"""A reduce task: one partition's segments, merged and grouped, through the reducer into a part."""
+
+from time import perf_counter
+from typing import Any
+
+from fastmr._native.heavy import describe
+from fastmr._native.loops import Groups, copy_groups, reduce_groups
+from fastmr.task.mapping import is_fold
+from fastmr.task.spec import Done
+from fastmr.task.work import Work, in_use
+
+
+class Reduce(Work):
+    _groups: Groups | None = None
+    _size = 0
+    _consumed: int | None = 0
+
+    def run(self) -> Done:
+        reducer = self.program.reducer
+        started = perf_counter()
+        segments = self.workplace.segments()
+        self._size = sum(segment.length for segment in segments)
+        fetched = perf_counter()
+        with self.merges.merged(segments) as run:
+            self.seconds.update(shuffle=fetched - started, merge=perf_counter() - fetched)
+            groups = self._groups = Groups(run, self.heavy, self.program.sort_values)
+            self._consumed = None
+            with self.outputs.part(self.program.output) as self.sink, in_use(reducer, self.sink):
+                if reducer is None and not self.skipper.limit:
+                    copy_groups(groups, self.sink)
+                else:
+                    reduce_groups(groups, reducer, self.sink, self.guard)
+        self._consumed = self._size
+        if reducer is None or is_fold(reducer):
+            self.main_activity = "merge"
+        else:
+            self.seconds["merge"] += groups.seconds
+        return Done()
+
+    def locate(self, key: Any, value: Any) -> tuple[str, str | None, int | None, object]:
+        return f"key {describe(key)}", None, None, key
+
+    def _read(self) -> int:
+        return min(self._size, self.merges.consumed) if self._consumed is None else self._consumed
+
+    def fraction(self) -> float:
+        return self._read() / max(1, self._size)
+
+    def counters(self) -> dict[str, int]:
+        groups = self._groups
+        return {
+            "reduce.input_keys": groups.keys if groups else 0,
+            "reduce.input_records": groups.values if groups else 0,
+            "reduce.input_bytes": self._read(),
+            "spill.files": self.merges.files,
+            "spill.bytes": self.merges.bytes,
+            "output.records": self.sink.records,
+            "output.bytes": self.outputs.part_size,
+        }

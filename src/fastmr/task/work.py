@@ -1,0 +1,77 @@
+"""What one pass over a map, sample or reduce task has in common: its settings, context, outputs and books."""
+
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
+from typing import Any
+
+from fastmr._native.guard import Guard
+from fastmr._native.heavy import HeavyKeys
+from fastmr._native.streams import Sink, emit
+from fastmr.task.context import Context
+from fastmr.task.merging import Merges
+from fastmr.task.outputs import Outputs
+from fastmr.task.skipping import Skipper
+from fastmr.task.spec import Done, Program, Task, Workplace
+
+MERGE_SHARE = 8  # one part in this many of a slot's memory is for merging; the arena has the rest
+
+
+class Work:
+    """A subclass defines `run`, and the three ways to look at it, which any thread may call while it runs."""
+
+    def __init__(
+        self, program: Program, dumps: Callable[[Any], bytes], task: Task, workplace: Workplace, skipper: Skipper
+    ) -> None:
+        self.program = program
+        self.dumps = dumps
+        self.task = task
+        self.workplace = workplace
+        self.skipper = skipper
+        self.outputs = Outputs(task, workplace)
+        self.context = Context(task, workplace, self.outputs.side)
+        self.merges = Merges(workplace.folder, max(1, workplace.memory // MERGE_SHARE), program.fan_in)
+        self.heavy = HeavyKeys(program.sort_values)
+        self.guard = Guard(workplace.cell, skipper.known, self._on_error)
+        self.sink = Sink()
+        self.seconds: dict[str, float] = {}
+        self.main_activity = "user"
+        """What the time that is not in `seconds` went to."""
+        self.place = ""
+        """The record or key that the pass failed at."""
+
+    def run(self) -> Done:
+        raise NotImplementedError
+
+    def fraction(self) -> float:
+        raise NotImplementedError
+
+    def counters(self) -> dict[str, int]:
+        """The built-in ones."""
+        raise NotImplementedError
+
+    def locate(self, key: Any, value: Any) -> tuple[str, str | None, int | None, object]:
+        """A record's place in words, its file, its offset and its content."""
+        raise NotImplementedError
+
+    def _on_error(self, key: Any, value: Any, error: BaseException | None) -> None:
+        self.bad_record(self.guard.ordinal, key, value, error)
+
+    def bad_record(self, ordinal: int, key: Any, value: Any, error: BaseException | None) -> None:
+        """Skip the record, or raise its error again. `error` is None for a record that is known to be bad."""
+        if error is not None and self.sink.broken:
+            raise error
+        place, file, offset, content = self.locate(key, value)
+        if error is not None and not self.skipper.may_skip(error):
+            self.place = place
+            raise error
+        self.skipper.skip(ordinal, file, offset, content, error)
+
+
+@contextmanager
+def in_use(function: Any, sink: Sink) -> Iterator[None]:
+    """Call an object's `setup` before the block, and emit what its `teardown` gives after it."""
+    if hasattr(function, "setup"):
+        function.setup()
+    yield
+    if hasattr(function, "teardown"):
+        emit(function.teardown(), sink)
