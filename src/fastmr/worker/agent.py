@@ -189,6 +189,7 @@ class _Agent:
                 self._status = 0
 
     def _begin(self, begin: wire.Begin) -> wire.Ready:
+        self._end_shift(resumable=False)
         ready = wire.Ready(begin.round, [], [], [], [])
         folders = scratch.Scratch(self._parents, begin.token)
         if begin.stale_token:
