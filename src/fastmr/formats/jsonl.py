@@ -36,7 +36,7 @@ class JsonLines(LineInput):
         type: Any = Any,
         schema: "pa.Schema | None" = None,
         encoding: str = "utf-8",
-        max_record_size: int = MAX_RECORD_SIZE,
+        max_record_size: int | str = MAX_RECORD_SIZE,
         filesystem: Any = None,
     ) -> None:
         super().__init__(paths, filesystem, encoding, "strict", max_record_size)

@@ -11,8 +11,9 @@ from typing import IO, Any
 from fastmr._native.lines import LineBlocks
 from fastmr.errors import InputError, UsageError
 from fastmr.formats.base import Split
-from fastmr.formats.files import FileInput, Paths, whole_number
+from fastmr.formats.files import FileInput, Paths
 from fastmr.formats.streams import Converted
+from fastmr.sizes import parse_size
 
 _SIGNATURES = {
     b"\xff\xfe\0\0": "UTF-32 text. Pass encoding='utf-32'",
@@ -29,9 +30,11 @@ _SIGNATURES = {
 class LineInput(FileInput):
     """Files of lines. With `encoding` None they are bytes, and anything goes."""
 
-    def __init__(self, paths: Paths, filesystem: Any, encoding: str | None, errors: str, max_record_size: int) -> None:
+    def __init__(
+        self, paths: Paths, filesystem: Any, encoding: str | None, errors: str, max_record_size: int | str
+    ) -> None:
         super().__init__(paths, filesystem)
-        self._max_record_size = whole_number("max_record_size", max_record_size)
+        self._max_record_size = parse_size(max_record_size, "max_record_size")
         self._errors = errors
         self._encoding = "utf-8"
         """The encoding of the bytes that `_line_blocks` gives."""

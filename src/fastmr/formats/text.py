@@ -30,7 +30,7 @@ class Text(LineInput):
         errors: str = "strict",
         binary: bool = False,
         *,
-        max_record_size: int = MAX_RECORD_SIZE,
+        max_record_size: int | str = MAX_RECORD_SIZE,
         filesystem: Any = None,
     ) -> None:
         if binary and (encoding, errors) != ("utf-8", "strict"):

@@ -6,7 +6,8 @@ from typing import Any
 
 from fastmr.errors import InputError
 from fastmr.formats.base import Split
-from fastmr.formats.files import MAX_RECORD_SIZE, WHOLE, FileInput, Paths, whole_number
+from fastmr.formats.files import MAX_RECORD_SIZE, WHOLE, FileInput, Paths
+from fastmr.sizes import parse_size
 
 
 class WholeFiles(FileInput):
@@ -16,11 +17,16 @@ class WholeFiles(FileInput):
     """
 
     def __init__(
-        self, paths: Paths, *, decompress: bool = True, max_record_size: int = MAX_RECORD_SIZE, filesystem: Any = None
+        self,
+        paths: Paths,
+        *,
+        decompress: bool = True,
+        max_record_size: int | str = MAX_RECORD_SIZE,
+        filesystem: Any = None,
     ) -> None:
         super().__init__(paths, filesystem)
         self._decompress = decompress
-        self._max_record_size = whole_number("max_record_size", max_record_size)
+        self._max_record_size = parse_size(max_record_size, "max_record_size")
 
     def splits(self, split_size: int) -> Iterator[Split]:
         for file in self._list():
