@@ -55,7 +55,7 @@ class Hooked:
 
 def position():
     context = fastmr.context()
-    return int(str(context.task).rpartition("-")[2]), context.attempt
+    return context.task, context.attempt
 
 
 def words(_, line):

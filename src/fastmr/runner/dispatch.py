@@ -191,7 +191,8 @@ class Dispatcher:
             crashed = self._crashed.setdefault((attempt.kind, attempt.index), {})
             if ended.ordinal not in crashed:
                 crashed[ended.ordinal] = ended.signal
-                self._books.check_skips(len(crashed), failure.message)
+                # In a batch it takes two crashes to find the record. The exact count comes with the commit.
+                self._books.check_skips(len(crashed) // 2, failure.message)
                 return "skip"
         return "input-host" if ended.mishap == "input-host" else failure.cause
 
