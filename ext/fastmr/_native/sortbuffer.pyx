@@ -28,6 +28,7 @@ from fastmr._native.heavy cimport HeavyKeys, offer
 from fastmr._native.partition cimport Partitioner
 from fastmr._native.radix cimport REPEAT, Entry, sort_entries
 from fastmr._native.runfile cimport RunWriter
+from fastmr._native.values cimport VALUE_SPELLING, Cursor, skip_value
 
 
 cdef enum:
@@ -155,6 +156,7 @@ cdef class SortBuffer:
                     if i + AHEAD < end:
                         prefetch(arena + entries[i + AHEAD].offset)
                     read_record(arena + entries[i].offset, &repeat)
+                    _drop_spelling(&repeat)
                     size += repeat.values_size
                     i += 1
                     if record.values_size + repeat.values_size > BLOCK_SIZE // 2:
@@ -170,3 +172,12 @@ cdef class SortBuffer:
             if heavy is not None:
                 offer(heavy, record.key, record.key_size, size)
         return 0
+
+
+cdef inline int _drop_spelling(Record* record) except -1:
+    """Only a key's first spelling counts, and one may stand only at the start of a record."""
+    cdef Cursor cursor = Cursor(record.values + 1, record.values + record.values_size)
+    if record.values_size and record.values[0] == VALUE_SPELLING:
+        skip_value(&cursor)
+        record.values, record.values_size = cursor.at, cursor.end - cursor.at
+    return 0

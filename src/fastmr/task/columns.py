@@ -91,5 +91,7 @@ def _words(array: pa.Array, kind: pa.DataType, extra: int = 0) -> Any:
 def _nulls(array: pa.Array) -> bytes | None:
     if not array.null_count:
         return None
-    valid = np.unpackbits(np.frombuffer(array.buffers()[0], np.uint8), count=array.offset + len(array), bitorder="little")
+    valid = np.unpackbits(
+        np.frombuffer(array.buffers()[0], np.uint8), count=array.offset + len(array), bitorder="little"
+    )
     return bytes(valid[array.offset :] ^ 1)

@@ -110,7 +110,9 @@ class Merges:
             writer = self._writer = stack.enter_context(RunWriter(target, partitions))
             files = [stack.enter_context(open(path, "rb", buffering=0)) for path in paths]
             for partition in range(partitions):
-                with self._open([Segment(file.name, *segment_range(file.fileno(), partition)) for file in files]) as run:
+                with self._open(
+                    [Segment(file.name, *segment_range(file.fileno(), partition)) for file in files]
+                ) as run:
                     write_segment(run, writer, heavy)
         for path in paths:
             os.remove(path)

@@ -1,0 +1,10 @@
+from collections.abc import Iterable
+
+from fastmr._native.heavy import HeavyKeys
+from fastmr._native.runfile import RunWriter
+from fastmr._native.streams import Run
+
+class Merger(Run):
+    def __init__(self, runs: Iterable[Run]) -> None: ...
+
+def write_segment(run: Run, writer: RunWriter, heavy: HeavyKeys | None = None) -> None: ...

@@ -1,0 +1,55 @@
+import random
+from datetime import datetime
+
+import numpy as np
+import pyarrow as pa
+import pytest
+from support.engine import Engine, failure
+from support.model import model, spelled
+
+ROWS = [(i, i) for i in range(6)]
+INTS = [5, -(2**63), 2**63 - 1, 0, 5, 200]
+TEXT = ["b", "", "é\0", None, "b", "a" * 40]
+
+# (column, its rows)
+COLUMNS = [
+    (np.array(INTS), INTS),
+    (np.arange(12, dtype=np.uint8)[::2], [0, 2, 4, 6, 8, 10]),
+    (np.full(6, 2**64 - 1, np.uint64), [2**64 - 1] * 6),
+    (np.array([1, 0.5, -0.0, 1, np.nan, 2], np.float32), [1.0, 0.5, -0.0, 1.0, np.nan, 2.0]),
+    (np.array(list("abcabc")), list("abcabc")),
+    (np.arange(6) > 2, [False] * 3 + [True] * 3),
+    (pa.array([9, 9, 9, None, 1, -1, 1, None, 7], pa.int16())[3:], [None, 1, -1, 1, None, 7]),
+    (pa.array([1.5, None] * 3), [1.5, None] * 3),
+    (pa.array(["x", *TEXT])[1:], TEXT),
+    (pa.array([""] * 6), [""] * 6),
+    (pa.array(TEXT).dictionary_encode(), TEXT),
+    (pa.array(TEXT, pa.string_view()), TEXT),
+    (pa.chunked_array([[b"\xff", b""], [b"\1"] * 4]), [b"\xff", b""] + [b"\1"] * 4),
+    (pa.array([datetime(2004, 12, 6)] * 6), [datetime(2004, 12, 6)] * 6),
+    ((pa.array(TEXT), (np.array(INTS), "c")), [(text, (n, "c")) for text, n in zip(TEXT, INTS, strict=True)]),
+    (TEXT, TEXT),
+    (1, [1] * 6),
+    (None, [None] * 6),
+]
+
+
+@pytest.mark.parametrize("sort_values", [False, True])
+@pytest.mark.parametrize("index", range(len(COLUMNS)))
+def test_columns_give_what_their_rows_would(tmp_path, index, sort_values):
+    column, rows = COLUMNS[index]
+    others = random.Random(index).choices(range(3), k=6)
+    for result, pairs in [((column, others), (rows, others)), ((np.array(others), column), (others, rows))]:
+        engine = Engine(
+            tmp_path, lambda batch, result=result: result, batched=True, sort_values=sort_values, reducers=2
+        )
+        expected = model(zip(*pairs, strict=True), sort_values=sort_values)
+        assert spelled(engine.run(ROWS).pairs()) == spelled(expected)
+
+
+@pytest.mark.parametrize(
+    ("result", "words"),
+    [(np.arange(3), "must return (keys, values)"), (([1], [1, 2]), "one length, not 1 and 2"), (({}, 1), "not dict")],
+)
+def test_a_wrong_result_is_explained(tmp_path, result, words):
+    assert words in failure(tmp_path, ROWS, lambda batch: result, batched=True).message
