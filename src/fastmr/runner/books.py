@@ -8,7 +8,7 @@ from collections.abc import Iterator
 
 import msgspec
 
-from fastmr.errors import JobError
+from fastmr.errors import InputError
 from fastmr.options import Options
 from fastmr.runner import journal
 from fastmr.runner.output import Claim
@@ -71,7 +71,7 @@ class Books:
 
     def check_skips(self, more: int, last_error: str) -> None:
         if self._skipped + more > self._limit:
-            raise JobError(
+            raise InputError(
                 f"More than {self._limit:,} records are bad. Repair them, or raise skip_bad_records "
                 f"(--skip-bad-records). The last one: {last_error}"
             )

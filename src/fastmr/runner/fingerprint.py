@@ -77,7 +77,9 @@ class _Describer(cloudpickle.Pickler):  # type: ignore[misc]
         if kind is set or kind is frozenset:
             return sorted(ascii(item) if type(item) in (str, bytes, int) else self._apart(item) for item in value)
         if kind is CodeType:
-            return value.co_code, value.co_consts, value.co_names, value.co_varnames, value.co_exceptiontable
+            # As text, because which constants are one object depends on whether the code came from a cache.
+            constants = [each if type(each) in (CodeType, frozenset) else ascii(each) for each in value.co_consts]
+            return ascii((value.co_code, value.co_names, value.co_varnames, value.co_exceptiontable)), constants
         if not isinstance(value, FunctionType | type | ModuleType):
             return None
         if id(value) in self._seen:
@@ -99,19 +101,23 @@ class _Describer(cloudpickle.Pickler):  # type: ignore[misc]
         return digest(value, dict(self._seen))
 
     def _module(self, module: ModuleType) -> Any:
-        """A module of the user's own is its source, and the modules from which it has taken anything."""
-        path = getattr(module, "__file__", None)
-        installed = not path or path.startswith(_STANDARD) or "-packages" + os.sep in path
-        if not path or installed or module.__name__.partition(".")[0] == "fastmr":
+        """A module of the user's own is its source, and those of their modules from which it has taken anything."""
+        if not _is_own(module):
             return None
-        with open(path, "rb") as file:
+        with open(module.__file__ or "", "rb") as file:
             source = file.read()
         homes = {
             member.__name__ if isinstance(member, ModuleType) else member.__module__ or ""
             for member in list(vars(module).values())
             if isinstance(member, FunctionType | type | ModuleType)
         }
-        return source, [sys.modules.get(name) for name in sorted(homes)]
+        return source, [home for home in map(sys.modules.get, sorted(homes)) if home and _is_own(home)]
+
+
+def _is_own(module: ModuleType) -> bool:
+    path = getattr(module, "__file__", None) or _STANDARD
+    installed = path.startswith(_STANDARD) or f"-packages{os.sep}" in path
+    return not installed and module.__name__.partition(".")[0] != "fastmr"
 
 
 def _is_imported(module: ModuleType) -> bool:

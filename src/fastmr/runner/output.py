@@ -14,7 +14,7 @@ import shutil
 from collections.abc import Iterable, Iterator, Mapping
 from contextlib import contextmanager, suppress
 from tempfile import TemporaryDirectory
-from typing import Any
+from typing import IO, Any
 
 import msgspec
 
@@ -112,7 +112,7 @@ class Claim:
             try:
                 self._open(identity)
             except BaseException:
-                os.close(self._lock)
+                self._lock.close()
                 raise
 
     def _open(self, identity: journal.Identity) -> None:
@@ -254,27 +254,27 @@ class Claim:
                 if not isinstance(self.destination, Folder):
                     self.destination.remove(TEMPORARY)
             scratch.remove(self._state)
-        os.close(self._lock)
+        self._lock.close()
         if not keep:
             with suppress(OSError):  # NFS keeps a file that is open, and with it the folder.
                 os.rmdir(self._state)
 
 
-def _lock(folder: str, location: str) -> int:
+def _lock(folder: str, location: str) -> IO[bytes]:
     path = os.path.join(folder, "lock")
     while True:
         os.makedirs(folder, exist_ok=True)
-        lock = os.open(path, os.O_RDWR | os.O_CREAT, 0o666)
+        lock = open(path, "ab", 0)  # noqa: SIM115
         try:
             fcntl.flock(lock, fcntl.LOCK_EX | fcntl.LOCK_NB)
         except BlockingIOError:
-            os.close(lock)
+            lock.close()
             raise UsageError(f"Another run is writing to {location}. Wait for it, or choose another folder.") from None
         except OSError as error:
             log.warning("%s cannot be locked (%s), so a second run into it would not be noticed.", location, error)
-        if os.fstat(lock).st_nlink:  # Otherwise its holder has just finished, and removed it.
+        if os.fstat(lock.fileno()).st_nlink:  # Otherwise its holder has just finished, and removed it.
             return lock
-        os.close(lock)
+        lock.close()
 
 
 def _check_identity(earlier: journal.Identity, now: journal.Identity, location: str) -> None:
