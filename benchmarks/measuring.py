@@ -17,7 +17,7 @@ from pathlib import Path
 
 import psutil
 
-from fastmr.options import parse_size
+from fastmr.sizes import parse_size
 
 FASTMR = [sys.executable, "-m", "fastmr"]
 PR_SET_CHILD_SUBREAPER = 36

@@ -21,7 +21,7 @@ def files(tmp_path_factory):
         ("-F", b"xyz\n42"),
         ("-Fi", b"aB"),
         ("-Fv", b"a"),
-        ("-E", b"a.b"),
+        ("-E", b"a.4"),
         ("-E", b"^$"),
         ("-E", b"z$"),
         ("-E", b"^(ab|xyz)+[0-9]{2}"),
@@ -55,6 +55,10 @@ def test_output_folder_holds_the_lines(files, tmp_path):
 def test_files_are_searched_in_the_order_given(files):
     backwards = files[::-1]
     assert fastmr_command("grep", "xyz", *backwards).stdout == gnu("grep", "-ah", "xyz", *backwards)
+
+
+def test_utf8_lines_are_matched_as_characters():
+    assert fastmr_command("grep", "-i", "^É.$", "-", input="éü\neü\n".encode()).stdout == "éü\n".encode()
 
 
 def test_no_match_is_status_one(files):

@@ -17,7 +17,7 @@ from threading import Lock
 from typing import Any
 
 from fastmr import capacity
-from fastmr.options import Options
+from fastmr.options import MIN_MEMORY, Options
 
 
 class _Keeper:
@@ -50,7 +50,7 @@ class _Keeper:
 def local_crew(size: int, options: dict[str, Any]) -> Iterator[dict[str, Any]]:
     """Start `size` workers, which share this machine's memory budget, and give the options for one job on them."""
     checked = Options.parse(options)
-    memory = (checked.memory or capacity.memory() // 4) // size
+    memory = max((checked.memory or capacity.memory() // 2) // size, MIN_MEMORY)
     folders = checked.scratch or (None,)
     os.environ.setdefault("FASTMR_SECRET", secrets.token_hex())
     with socket.create_server(("127.0.0.1", 0)) as probe:

@@ -14,11 +14,12 @@ import fastmr
 from fastmr.formats.base import Pair, Writer
 from fastmr.formats.files import Paths
 
+_SAMPLED = "sampled"
 
-def _struck(kind: str, tasks: Collection[int]) -> bool:
+
+def _struck(phase: str, tasks: Collection[int]) -> bool:
     context = fastmr.context()
-    task_kind, _, index = context.task.partition("-")
-    return context.attempt == 0 and task_kind == kind and int(index) in tasks
+    return context.attempt == 0 and context.phase == phase and context.task in tasks
 
 
 class DeadlyRecords(fastmr.Records):
@@ -29,11 +30,15 @@ class DeadlyRecords(fastmr.Records):
         self._tasks, self._whole_host = tasks, whole_host
 
     def read(self, split: fastmr.Split) -> Iterable[Pair]:
-        if _struck("map", self._tasks):
+        if split.detail != _SAMPLED and _struck("map", self._tasks):
             if self._whole_host:
                 os.kill(os.getppid(), signal.SIGKILL)
             os.kill(os.getpid(), signal.SIGKILL)
         return super().read(split)
+
+    def _windows(self, split: fastmr.Split, count: int) -> list[fastmr.Split]:
+        """Marked, because a task that only samples looks like a map from inside."""
+        return [window._replace(detail=_SAMPLED) for window in super()._windows(split, count) or [split]]
 
 
 class SlowDiskOutput(fastmr.RawOutput):

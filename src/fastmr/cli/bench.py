@@ -18,7 +18,7 @@ from fastmr.bench.trials import PLACE_OPTIONS, Bench, Trial, check_room, prepare
 from fastmr.cli.parser import Parser
 from fastmr.errors import UsageError
 from fastmr.formats.stores import is_url
-from fastmr.options import parse_size
+from fastmr.sizes import parse_size
 from fastmr.status import wording
 
 TIMED_OPTIONS = (*PLACE_OPTIONS, "reducers", "split_size", "shuffle_compression", "fsync", "status")
