@@ -149,12 +149,12 @@ def test_side_outputs_appear_only_from_the_attempt_that_commits(tmp_path):
     assert [line for _, line in fastmr.Job().collect(out, inline=True)] == ["flaky\t1", "steady\t1"]
 
 
-def test_chosen_map_tasks_run_alone_in_this_process(tmp_path):
-    def mapper(offset, line):
-        yield (fastmr.context().task, os.getpid()), 1
-
-    found = fastmr.Job(mapper, sum).collect(saved(tmp_path, "in", NUMBERS), split_size=40, map_tasks=[2, 7])
-    assert list(found) == [((2, os.getpid()), 10), ((7, os.getpid()), 10)]
+def test_chosen_map_tasks_run_alone_in_this_process(tmp_path, capsys):
+    job = fastmr.Job(lambda _, line: print(line, os.getpid()), sum)
+    result = job.run(saved(tmp_path, "in", NUMBERS), tmp_path / "out", split_size=8, map_tasks=[2, 7])
+    assert capsys.readouterr().out.splitlines() == [f"{n:03} {os.getpid()}" for n in (4, 5, 14, 15)]
+    assert result.counters["map.input_records"] == 4
+    assert not (tmp_path / "out").exists()
 
 
 def test_the_command_that_a_failed_job_prints_reproduces_the_failure(tmp_path):

@@ -70,12 +70,14 @@ def test_text_arrives_as_offset_and_line_and_meets_other_mappers_keys(tmp_path):
         fastmr.Mapped(saved(tmp_path, "in", "é\r\nab\nc"), batch_mapper=lengths),
         fastmr.Mapped(ONE, lambda *_: [(1.0, "plain")]),
     ]
-    result = fastmr.Job(reducer=gather).run(inputs, tmp_path / "out", reducers=5, output_format="pairs", workers=2)
+    result = fastmr.Job(reducer=lambda key, values: [(key, list(values))]).run(
+        inputs, tmp_path / "out", reducers=5, output_format="pairs", workers=2
+    )
     assert list(fastmr.Job().collect(result, inline=True)) == [(1, [0, 7, "plain"]), (2, [4])]
     assert result.counters["map.input_records"] == result.counters["map.output_records"] == 4
 
 
-@pytest.mark.parametrize("returned", [7, (np.arange(2), np.arange(3)), (np.zeros((2, 2)), np.zeros((2, 2)))])
+@pytest.mark.parametrize("returned", [7, (np.arange(2), np.arange(3)), ({1}, {2})])
 def test_a_wrong_result_is_refused(returned):
     with pytest.raises(fastmr.Error, match="batch_mapper"):
         list(fastmr.Job(batch_mapper=lambda batch: returned).collect(ONE, inline=True))

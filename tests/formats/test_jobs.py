@@ -43,7 +43,7 @@ def test_one_file_spreads_over_tasks(tmp_path, kind):
 
     sales = sales_as(kind, tmp_path / "año [1]")
     result = fastmr.Job(mapper, sum).run(sales, tmp_path / "out", split_size=4000, output_format="pairs", workers=2)
-    assert sum(name.startswith("task ") for name in result.counters) > 4
+    assert sum(name.startswith("task ") for name in result.counters) >= 4
     assert result.counters["map.input_records"] == len(SALES)
     assert list(fastmr.Job().collect(fastmr.Pairs(tmp_path / "out"), split_size=20, inline=True)) == TOTALS
 

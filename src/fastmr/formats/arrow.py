@@ -1,9 +1,9 @@
 """Between records and Arrow batches. Importing this module imports pyarrow."""
 
 from codecs import BOM_UTF8
-from collections.abc import Iterable, Iterator, Mapping
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from datetime import date, datetime
-from itertools import repeat
+from itertools import chain, repeat
 from sys import getsizeof
 from typing import Any
 
@@ -12,6 +12,9 @@ import pyarrow as pa
 
 from fastmr.errors import InputError, UsageError
 from fastmr.formats.base import Pair
+
+Placed = tuple[Sequence[int], pa.RecordBatch]
+"""Positions in a file, and the rows that stand at them."""
 
 BATCH_ROWS = 1 << 16
 BATCH_BYTES = 4 << 20
@@ -43,12 +46,34 @@ def _arrow_type(kind: Any) -> pa.DataType:
     raise UsageError(f"{kind!r} is not a column type. Use {', '.join(t.__name__ for t in _TYPES)} or a pyarrow type.")
 
 
-def dicts(batch: pa.RecordBatch) -> Iterator[dict[str, Any]]:
-    """The rows of `batch`, made a few at a time so that they die young and in cache."""
-    names = batch.schema.names
-    for start in range(0, batch.num_rows, _DICT_ROWS):
-        columns = [column.to_pylist() for column in batch.slice(start, _DICT_ROWS).columns]
-        yield from map(dict, map(zip, repeat(names), zip(*columns, strict=True)))
+class PlacedBatches:
+    """Iterates over batches. `positions` says where each row of the latest stands in its file, for messages."""
+
+    def __init__(self, placed: Iterator[Placed]) -> None:
+        self._placed = placed
+        self.positions: Sequence[int] = ()
+
+    def __iter__(self) -> "PlacedBatches":
+        return self
+
+    def __next__(self) -> pa.RecordBatch:
+        self.positions, batch = next(self._placed)
+        return batch
+
+
+def placed_dicts(placed: Iterable[Placed]) -> Iterator[Pair]:
+    """Each row as (position, dict)."""
+    return chain.from_iterable(_slices(placed))
+
+
+def _slices(placed: Iterable[Placed]) -> Iterator[Iterator[Pair]]:
+    """A few rows at a time, so that their objects die young and in cache."""
+    for positions, batch in placed:
+        names = batch.schema.names
+        for start in range(0, batch.num_rows, _DICT_ROWS):
+            columns = [column.to_pylist() for column in batch.slice(start, _DICT_ROWS).columns]
+            rows = map(dict, map(zip, repeat(names), zip(*columns, strict=True)))
+            yield zip(positions[start : start + _DICT_ROWS], rows, strict=True)
 
 
 def pair_batches(pairs: Iterable[Pair], key_name: str, value_name: str, path: str) -> Iterator[pa.RecordBatch]:

@@ -16,6 +16,13 @@ scratch: ContextVar[str | None] = ContextVar("scratch", default=None)
 """A folder for temporary files."""
 
 
+def temporary_file() -> IO[bytes]:
+    """A file in the attempt's scratch folder that is gone once closed."""
+    from tempfile import TemporaryFile
+
+    return TemporaryFile(dir=scratch.get())
+
+
 def bad(file: str, offset: int, content: bytes, reason: str) -> None:
     """Report a record that cannot be parsed. If this returns, the reader leaves the record out and goes on."""
     skip = bad_record.get()

@@ -18,6 +18,8 @@ from fastmr.formats.lines import LineInput
 if TYPE_CHECKING:
     import pyarrow as pa
 
+    from fastmr.formats.arrow import Placed
+
 _FLUSH_BYTES = 1 << 16
 
 
@@ -53,6 +55,11 @@ class JsonLines(LineInput):
 
     def batches(self, split: Split) -> Iterator["pa.RecordBatch"]:
         """A column for each field."""
+        from fastmr.formats.arrow import PlacedBatches
+
+        return PlacedBatches(self._placed(split))
+
+    def _placed(self, split: Split) -> Iterator["Placed"]:
         import pyarrow as pa
 
         from fastmr.formats.arrow import BATCH_BYTES, CONVERSION_ERRORS
@@ -60,8 +67,9 @@ class JsonLines(LineInput):
         kind = None if self._schema is None else pa.struct(self._schema)
         records = self._parse(split, dict)
         for first, row in records:
-            rows = [row]
+            offsets, rows = [first], [row]
             for offset, row in islice(records, 8191):
+                offsets.append(offset)
                 rows.append(row)
                 if offset - first > BATCH_BYTES:
                     break
@@ -72,7 +80,7 @@ class JsonLines(LineInput):
                     f"{split.path}: the {len(rows)} lines from offset {first} do not fit Arrow columns: {error}. "
                     "Pass a schema= with only the fields that you need, or use a mapper in place of the batch_mapper."
                 ) from None
-            yield batch
+            yield offsets, batch
 
     def _parse(self, split: Split, kind: Any) -> Iterator[Pair]:
         decode = msgspec.json.Decoder(kind).decode

@@ -4,6 +4,7 @@ from collections.abc import Iterable, Sequence
 from typing import IO, Any
 
 from fastmr._native.pairs import PairsWriter, read_pairs
+from fastmr.formats import hooks
 from fastmr.formats.base import Pair, Split, Writer
 from fastmr.formats.compression import CompressibleOutput
 from fastmr.formats.files import FileInput, Paths
@@ -17,7 +18,19 @@ class Pairs(FileInput):
 
     def read(self, split: Split) -> Iterable[Pair]:
         stream, end = self._open(split)
+        if not stream.seekable():  # It is compressed, and its index is at the end.
+            stream = _copied(stream)
         return read_pairs(stream, split.path, split.start, end)
+
+
+def _copied(stream: IO[bytes]) -> IO[bytes]:
+    from shutil import copyfileobj
+
+    copy = hooks.temporary_file()
+    with stream:
+        copyfileobj(stream, copy)
+    copy.seek(0)
+    return copy
 
 
 class PairsOutput(CompressibleOutput):

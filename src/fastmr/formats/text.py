@@ -3,7 +3,7 @@
 from collections.abc import Iterable, Iterator
 from typing import IO, TYPE_CHECKING, Any
 
-from fastmr._native.lines import LineBlocks, LineRecords
+from fastmr._native.lines import LineRecords
 from fastmr._native.text import TextWriter
 from fastmr.errors import UsageError
 from fastmr.formats import hooks
@@ -70,11 +70,6 @@ class Text(LineInput):
                 else:
                     yield offset, text
                 offset += len(line)
-
-    def _blocks(self, split: Split) -> LineBlocks:
-        if self._encoding != "utf-8":
-            raise UsageError(f"Grep searches UTF-8 or bytes, not {self._encoding}. Use Text(binary=True).")
-        return self._line_blocks(split)
 
     def _windows(self, split: Split, count: int) -> list[Split] | None:
         return self._spread_windows(split, count)

@@ -3,7 +3,7 @@
 import os
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from contextlib import closing
-from itertools import chain, pairwise
+from itertools import pairwise
 from typing import TYPE_CHECKING, Any
 
 from fastmr.errors import UsageError
@@ -16,8 +16,8 @@ from fastmr.formats.lines import LineInput
 if TYPE_CHECKING:
     import pyarrow as pa
 
+    from fastmr.formats.arrow import Placed
     from fastmr.formats.csv.header import Header
-    from fastmr.formats.csv.parsing import Rows
     from fastmr.formats.csv.rows import Block, Dialect
 
 
@@ -92,15 +92,17 @@ class Csv(LineInput):
         return list(self._conversion.columns or next((header.names for header in headers), []))
 
     def read(self, split: Split) -> Iterable[Pair]:
-        from fastmr.formats.arrow import dicts
+        from fastmr.formats.arrow import placed_dicts
 
-        return chain.from_iterable(zip(offsets, dicts(batch), strict=True) for offsets, batch in self._parse(split))
+        return placed_dicts(self._parse(split))
 
     def batches(self, split: Split) -> Iterator["pa.RecordBatch"]:
         """The file's columns."""
-        return (batch for _, batch in self._parse(split))
+        from fastmr.formats.arrow import PlacedBatches
 
-    def _parse(self, split: Split) -> Iterator["Rows"]:
+        return PlacedBatches(self._parse(split))
+
+    def _parse(self, split: Split) -> Iterator["Placed"]:
         from fastmr.formats.csv.parsing import Parser
 
         if header := self._header(split.path):

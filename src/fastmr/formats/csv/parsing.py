@@ -4,7 +4,7 @@ A block of sound rows takes one library call. In any other, each bad row is foun
 """
 
 import re
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Iterator, Mapping
 from typing import NamedTuple
 
 import numpy as np
@@ -13,12 +13,10 @@ from pyarrow import csv
 
 from fastmr.errors import InputError
 from fastmr.formats import hooks
+from fastmr.formats.arrow import Placed
 from fastmr.formats.columns import missing_column
 from fastmr.formats.csv.header import Header, is_blank
 from fastmr.formats.csv.rows import Block, Dialect
-
-Rows = tuple[Sequence[int], pa.RecordBatch]
-"""Offsets, and the rows that start at them."""
 
 _LINE = re.compile(rb"([^\r\n]*)[\r\n]*")
 
@@ -42,7 +40,9 @@ class Parser:
                 raise InputError(missing_column(path, name, header.names))
         self._header, self._dialect, self._encoding, self._path = header, dialect, encoding, path
         self._ragged = conversion.ragged
-        self._parse_options = csv.ParseOptions(dialect.delimiter, dialect.quote or False, newlines_in_values=True)
+        self._parse_options = csv.ParseOptions(
+            delimiter=dialect.delimiter, quote_char=dialect.quote or False, newlines_in_values=True
+        )
         self._convert_options = csv.ConvertOptions(
             column_types={name: conversion.types.get(name, pa.string()) for name in header.names},
             include_columns=conversion.columns,
@@ -52,7 +52,7 @@ class Parser:
         self._filler = np.zeros(256, bool)
         self._filler[list(b" \t" + dialect.delimiter.encode())] = True
 
-    def parse(self, block: Block) -> Iterator[Rows]:
+    def parse(self, block: Block) -> Iterator[Placed]:
         starts, ends = block.rows()
         wanted = (starts >= self._header.end - block.offset) & (starts < ends)
         starts, ends = starts[wanted], ends[wanted]
@@ -126,7 +126,7 @@ class Parser:
         hooks.bad(self._path, offset, row, f"the row has {fields} fields where {width} are expected. Pass {cure}")
         return None
 
-    def _bisect(self, rows: list[tuple[int, bytes]]) -> Iterator[Rows]:
+    def _bisect(self, rows: list[tuple[int, bytes]]) -> Iterator[Placed]:
         """pyarrow does not say which row it cannot convert."""
         if not rows:
             return

@@ -2,7 +2,6 @@
 
 from collections.abc import Iterable, Iterator, Sequence
 from contextlib import contextmanager
-from itertools import chain
 from typing import TYPE_CHECKING, Any
 from urllib.parse import unquote
 
@@ -15,12 +14,16 @@ if TYPE_CHECKING:
     import pyarrow as pa
     import pyarrow.parquet as pq
 
+    from fastmr.formats.arrow import Placed
+
 
 class Parquet(FileInput):
     """Rows as (number in the file, dict). Only `columns` are read; by default all that the file holds.
 
     `columns` may also name a partition folder, such as `year` in `year=2024/`, whose value is given as text.
     """
+
+    _position = "row"
 
     def __init__(self, paths: Paths, columns: Sequence[str] | None = None, *, filesystem: Any = None) -> None:
         super().__init__(paths, filesystem)
@@ -33,12 +36,17 @@ class Parquet(FileInput):
         return list(self._schema(self._list()[0].path).names)
 
     def read(self, split: Split) -> Iterable[Pair]:
-        from fastmr.formats.arrow import dicts
+        from fastmr.formats.arrow import placed_dicts
 
-        return enumerate(chain.from_iterable(map(dicts, self.batches(split))), split.start)
+        return placed_dicts(self._placed(split))
 
     def batches(self, split: Split) -> Iterator["pa.RecordBatch"]:
         """The file's columns."""
+        from fastmr.formats.arrow import PlacedBatches
+
+        return PlacedBatches(self._placed(split))
+
+    def _placed(self, split: Split) -> Iterator["Placed"]:
         import pyarrow as pa
 
         from fastmr.formats.arrow import BATCH_BYTES, BATCH_ROWS
@@ -50,13 +58,15 @@ class Parquet(FileInput):
                 raise InputError(f"{split.path} has two columns named {twice[0]!r}. Pass columns= without that name.")
             partitions = _partitions(split.path, [name for name in wanted if name not in names], names)
             stored = [name for name in wanted if name in names]
+            row = split.start
             for index in split.detail or range(table.num_row_groups):
                 group = table.metadata.row_group(index)
                 rows = min(BATCH_ROWS, BATCH_BYTES * group.num_rows // max(group.total_byte_size, 1) + 1)
                 for batch in table.iter_batches(rows, [index], stored, use_threads=False):
                     for name, value in partitions.items():
                         batch = batch.append_column(name, pa.repeat(pa.scalar(value, pa.string()), batch.num_rows))
-                    yield batch.select(wanted) if partitions else batch
+                    yield range(row, row + batch.num_rows), batch.select(wanted) if partitions else batch
+                    row += batch.num_rows
 
     def splits(self, split_size: int) -> Iterator[Split]:
         from concurrent.futures import ThreadPoolExecutor

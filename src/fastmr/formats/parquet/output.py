@@ -9,7 +9,6 @@ from collections.abc import Iterable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from datetime import date, datetime
 from sys import getsizeof
-from tempfile import TemporaryFile
 from typing import IO, Any
 
 import pyarrow as pa
@@ -79,7 +78,7 @@ class _ParquetWriter:
         self._stream, self._columns, self._types, self._codec = stream, columns, types, codec
         self._cells: list[Any] = []
         self._size = 0
-        self._spool = TemporaryFile(dir=hooks.scratch.get())  # noqa: SIM115
+        self._spool = hooks.temporary_file()
         self._schemas: list[pa.Schema] = []
 
     def write(self, key: Any, value: Any) -> None:
