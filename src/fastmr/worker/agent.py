@@ -159,10 +159,12 @@ class _Agent:
 
     def _read_link(self) -> None:
         decoder = msgpack.Decoder(wire.ToAgent)
+        status = 1
         with suppress(OSError):
-            while True:
-                self.post(self._obey, self.channel.receive(decoder))
-        self.post(setattr, self, "_status", 1)
+            while not isinstance(message := self.channel.receive(decoder), wire.Stop):
+                self.post(self._obey, message)
+            status = 0
+        self.post(setattr, self, "_status", status)
 
     def _leave(self) -> None:
         self.outbox.send(wire.Leaving("it was told to stop (SIGTERM)"))
@@ -185,8 +187,6 @@ class _Agent:
                 self.outbox.send(self._begin(message))
             case wire.End():
                 self._end_shift(resumable=False)
-            case wire.Stop():
-                self._status = 0
 
     def _begin(self, begin: wire.Begin) -> wire.Ready:
         self._end_shift(resumable=False)
