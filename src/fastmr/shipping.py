@@ -118,18 +118,18 @@ def _module_files(name: str) -> dict[str, str]:
     if spec is None:
         return {}
     if spec.submodule_search_locations is None:
-        if not (spec.origin and spec.has_location and _is_own(spec.origin) and os.path.isfile(spec.origin)):
+        if not (spec.origin and spec.has_location and is_own(spec.origin) and os.path.isfile(spec.origin)):
             return {}
         return {name + os.path.splitext(spec.origin)[1]: spec.origin}
     files: dict[str, str] = {}
-    for folder in filter(_is_own, reversed(list(spec.submodule_search_locations))):
+    for folder in filter(is_own, reversed(list(spec.submodule_search_locations))):
         files.update(_tree(name, folder, package=True))
     code = {name: path for name, path in files.items() if name.endswith(_CODE)}
     data_bytes = sum(os.path.getsize(path) for name, path in files.items() if name not in code)
     return files if code and data_bytes <= MAX_PACKAGE_DATA_BYTES else code
 
 
-def _is_own(path: str) -> bool:
+def is_own(path: str) -> bool:
     return _INSTALLED.isdisjoint(path.split(os.sep)) and not path.startswith(os.path.dirname(os.__file__) + os.sep)
 
 

@@ -76,7 +76,7 @@ class Machine:
             "sshd_config": f"HostKey {cluster.root}/key\nAuthorizedKeysFile {cluster.root}/key.pub\nStrictModes no\n"
             f"UsePAM no\nPidFile none\nKexAlgorithms curve25519-sha256\nSetEnv TMPDIR={cluster.disk}/tmp\n",
             "disk/home/.ssh/config": f"IdentityFile {cluster.root}/key\n",
-            "disk/home/.ssh/known_hosts": f"h?,{NETWORK}.* {public_key}",
+            "disk/home/.ssh/known_hosts": f"driver,h?,{NETWORK}.* {public_key}",
         }
         for name, text in texts.items():
             if not name.startswith("etc/") or Path("/", name).exists():

@@ -114,7 +114,7 @@ def answer(channel: Channel, settings: HostSettings) -> None:
             facts.problems.append(f"It cannot write to {folder}: {error.strerror}. Name another folder with scratch=.")
     with ExitStack() as cleanup:
         try:
-            facts.port = cleanup.enter_context(listen(settings.address, settings.port)).getsockname()[1]
+            facts.port = cleanup.enter_context(listen(settings.address, settings.port or 0)).getsockname()[1]
         except OSError as error:
             facts.problems.append(
                 f"It cannot listen on port {settings.port}: {error}. Choose another port=; ssh's own is ssh_port=."
