@@ -42,7 +42,8 @@ REPEATED = {"reduce.input_records": 500, "reduce.input_keys": 1, "shuffle.record
     ("maps", "seconds", "counters", "option", "words"),
     [
         (8, {"user": 0.9}, {}, "profile", "90% of the time. --profile"),
-        (8, {"user": 0.5, "spill": 0.4}, {"spill.files": 3}, "memory", "24 files. Raise --memory"),
+        (8, {"user": 0.5, "spill": 0.4}, {"spill.bytes": MB}, "memory", "8.0 MB did not fit in memory"),
+        (8, {"user": 0.4, "spill": 0.5}, {"shuffle.bytes": MB}, "scratch", "Writing map output took 50%"),
         (8, {"sort": 0.5, "merge": 0.4}, REPEATED, "combiner", "500 values a key"),
         (8, {"sort": 0.5, "merge": 0.4}, {**REPEATED, "map.output_records": 9000}, "workers", "--workers"),
         (8, {"shuffle": 0.9}, {}, "shuffle_compression", "--shuffle-compression"),

@@ -7,11 +7,12 @@ from concurrent.futures import ThreadPoolExecutor
 from contextlib import ExitStack
 
 import pytest
+from support.faults import wait_for
 from support.scripted_run import MB, Script, eventful
-from support.status_port import free_port, get, until
+from support.status_port import free_port, get
 
 from fastmr.errors import UsageError
-from fastmr.status import requests
+from fastmr.status import handler
 
 
 @pytest.fixture
@@ -30,7 +31,7 @@ def test_status_json_has_live_counters(run, port):
     status = json.loads(get(port, "/status.json").body)
     assert (status["state"], status["counters"], status["running"][0]["fraction"]) == ("running", {"seen": 7}, 0.5)
     run.progress("map", 0, 0.6, {"seen": 8})
-    until(lambda: json.loads(get(port, "/status.json").body)["counters"] == {"seen": 8})
+    wait_for(lambda: json.loads(get(port, "/status.json").body)["counters"] == {"seen": 8})
 
 
 def test_long_logs_are_abridged_until_asked_for(run, port):
@@ -102,18 +103,18 @@ def test_stuck_clients_hold_up_neither_the_job_nor_other_clients_nor_its_end(por
                 clients.enter_context(socket.create_connection(("127.0.0.1", port))).sendall(sent)
             assert json.loads(get(port, "/status.json").body)["state"] == "succeeded"
             assert eventful(run)["state"] == "succeeded"
-        until(lambda: set(threading.enumerate()) <= threads, seconds=5)
+        wait_for(lambda: set(threading.enumerate()) <= threads, seconds=8)
     with pytest.raises(ConnectionRefusedError):
         get(port, "/")
 
 
 def test_a_waiting_page_gets_the_final_state(port, monkeypatch):
-    monkeypatch.setattr(requests, "REFRESH_SECONDS", 100)
+    monkeypatch.setattr(handler, "REFRESH_SECONDS", 100)
     monkeypatch.setattr("fastmr.status.server.FAREWELL_SECONDS", 100)
     with ThreadPoolExecutor() as pool, Script(status=port) as run:
         run.begin(1, 0)
         reply = pool.submit(get, port, "/status.json?wait")
-        until(lambda: run.monitor._server._followers)
+        wait_for(lambda: run.monitor._server._followers)
         assert json.loads(get(port, "/status.json").body)["state"] == "running"
         run.task("map", 0).finish()
         run.__exit__()

@@ -1,7 +1,6 @@
 """Talks to a job's status port."""
 
 import socket
-import time
 from contextlib import closing
 from http.client import HTTPConnection
 from typing import NamedTuple
@@ -26,12 +25,3 @@ def get(port, path, method="GET", *, address="127.0.0.1", hosts=None):
         connection.endheaders()
         response = connection.getresponse()
         return Reply(response.status, response.read())
-
-
-def until(condition, seconds=60):
-    """Wait for `condition()` to give something true, and return that."""
-    deadline = time.monotonic() + seconds
-    while not (value := condition()):
-        assert time.monotonic() < deadline, "the condition never held"
-        time.sleep(0.02)
-    return value

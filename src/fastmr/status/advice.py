@@ -8,7 +8,7 @@ from collections.abc import Iterator
 from fastmr.status.report import Advice, Report, Skew
 from fastmr.status.wording import count, duration, size
 
-LEAST_BYTES = 10_000
+LEAST_BYTES = 1000
 """Shuffled, for a warning."""
 LEAST_SECONDS = 0.5
 """Of slot time, for advice."""
@@ -67,12 +67,12 @@ def _on_time(report: Report) -> Iterator[Advice]:
     """What would shrink the activity that took longest?"""
     counters, total = report.counters, sum(report.time.values())
     share = {activity: seconds / total for activity, seconds in report.time.items()}
-    spills = counters.get("spill.files", 0)
-    if spills and share["spill"] >= 0.1:
+    spilled = counters.get("spill.bytes", 0)
+    if spilled > counters.get("shuffle.bytes", 0) / 4 and share["spill"] + share["merge"] >= 0.15:
         yield Advice(
             "memory",
-            f"Spilling took {share['spill']:.0%} of the time: {size(counters.get('spill.bytes', 0))} in "
-            f"{count(spills, 'file')}. Raise --memory, or lower --split-size.",
+            f"{size(spilled)} did not fit in memory; spill and merge took {share['spill'] + share['merge']:.0%} of the "
+            "time. Raise --memory, or lower --split-size.",
         )
     engine = share["sort"] + share["shuffle"] + share["merge"]
     per_key = counters.get("reduce.input_records", 0) / max(counters.get("reduce.input_keys", 0), 1)
@@ -83,7 +83,7 @@ def _on_time(report: Report) -> Iterator[Advice]:
             f"Sort, shuffle and merge took {engine:.0%} of the time, for {per_key:,.0f} values a key. "
             "If the reducer can work on partial results, give the job a combiner.",
         )
-    longest = max(("user", "sort", "shuffle", "merge", "output"), key=share.__getitem__)
+    longest = max(_CURES, key=share.__getitem__)
     option, cure = _CURES[longest]
     if longest == "shuffle" and len(report.hosts) == 1:
         option, cure = _CURES["merge"]
@@ -93,10 +93,11 @@ def _on_time(report: Report) -> Iterator[Advice]:
 _CURES = {
     "user": (
         "profile",
-        "Your functions and reading their input took {share}. --profile FILE shows where; more slots "
+        "Reading and running user code took {share}. --profile FILE shows where; more slots "
         "(--workers, --hosts) divide it.",
     ),
     "sort": ("workers", "Sorting took {share}. More slots (--workers, --hosts) divide it; shorter keys sort faster."),
+    "spill": ("scratch", "Writing map output took {share}. Put --scratch on a faster disk, or on several."),
     "shuffle": ("shuffle_compression", "The shuffle took {share}. On a slow network, try --shuffle-compression lz4."),
     "merge": ("scratch", "Reading back map output took {share}. Put --scratch on a faster disk, or on several."),
     "output": ("fsync", "Writing the output took {share}. If it need not outlive a power cut, use --no-fsync."),

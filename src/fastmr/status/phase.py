@@ -132,7 +132,7 @@ class PhaseBooks:
             running=len(leaders),
             done=done,
             failed=self.failed,
-            fraction=round(work / total, 4) if total else 1.0,
+            fraction=1.0 if done == total else min(round(work / total, 4), 0.99),
             start=self.start,
             end=self.last_commit if done == total else None,
             seconds_left=self._seconds_left(work, total, leaders, now),

@@ -109,7 +109,7 @@ class StatusServer:
                 Thread(target=self._serve, args=[client], name="fastmr-status-client", daemon=True).start()
 
     def _serve(self, client: socket.socket) -> None:
-        from fastmr.status.requests import answer
+        from fastmr.status.handler import answer
 
         try:
             with suppress(OSError):
