@@ -1,10 +1,12 @@
 """Builds the Cython modules in ext/. With FASTMR_SANITIZE=1 they are built for ASan and UBSan."""
 
 import os
+from compileall import compile_dir
 from pathlib import Path
 
 from Cython.Build import cythonize
 from setuptools import Extension, setup
+from setuptools.command.build_ext import build_ext
 
 SANITIZERS = ["-fsanitize=address,undefined", "-fno-sanitize-recover=all"]
 if os.environ.get("FASTMR_SANITIZE"):
@@ -25,7 +27,18 @@ extensions = [
     for source in sorted(NATIVE.glob("*.pyx"))
 ]
 
+
+class BuildExtensions(build_ext):
+    """An install in place also gets its bytecode, as others do: without it a small job takes twice as long."""
+
+    def run(self):
+        super().run()
+        if self.inplace:
+            compile_dir("src", quiet=1)
+
+
 setup(
+    cmdclass={"build_ext": BuildExtensions},
     ext_modules=cythonize(
         extensions,
         include_path=["ext"],

@@ -4,6 +4,7 @@ import random
 from collections import namedtuple
 from datetime import UTC, date, datetime
 from decimal import Decimal
+from itertools import pairwise
 
 import mmh3
 import numpy as np
@@ -51,7 +52,7 @@ def test_bytes_order_and_equal_as_keys_do(wrap):
 def test_no_nested_encoding_starts_another():
     rng = random.Random(2)
     encoded = sorted({encode_key(random_key(rng), nested=True) for _ in range(3000)})
-    assert not [(a, b) for a, b in zip(encoded, encoded[1:], strict=False) if b.startswith(a)]
+    assert not [(a, b) for a, b in pairwise(encoded) if b.startswith(a)]
 
 
 def test_key_bytes_are_fixed():

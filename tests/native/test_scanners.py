@@ -58,7 +58,7 @@ def test_lines_longer_than_a_read():
 
 def test_a_line_past_the_limit_is_refused_without_reading_on():
     stream = io.BytesIO(b"ok\n" + b"x" * (1 << 20) + b"\n" + b"y" * (8 << 20))
-    with pytest.raises(InputError, match=f"line at offset {4 + (1 << 20)} is longer than 1 MB"):
+    with pytest.raises(InputError, match=f"line at offset {4 + (1 << 20)} is longer than 1,048,576 bytes"):
         list(LineBlocks(stream, "file", max_line=1 << 20))
     assert stream.tell() < 3 << 20
 

@@ -99,7 +99,7 @@ class Engine:
         return sorted(map(str, self.root.glob("part-*")))
 
     def parts(self):
-        return [list(read_pairs(open(path, "rb"), path)) for path in self.files]  # noqa: SIM115
+        return [list(read_pairs(open(path, "rb"), path)) for path in self.files]
 
     def pairs(self):
         return list(merge_pairs(self.files, tempfile.mkdtemp(dir=self.root)))

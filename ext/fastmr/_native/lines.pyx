@@ -63,8 +63,8 @@ cdef class LineBlocks:
             if searched == self.buffer.size:
                 if <int64_t>searched > self.max_line:
                     raise InputError(
-                        f"{self.name}: the line at offset {self.offset} is longer than {self.max_line >> 20} MB, the "
-                        "limit for one record. Is the file text, with LF or CRLF line ends?"
+                        f"{self.name}: the line at offset {self.offset} is longer than {self.max_line:,} bytes. Is the "
+                        "file text, with LF or CRLF line ends? If such lines are right, raise max_record_size."
                     )
                 if not self.read():
                     self.ended, self.size = True, searched

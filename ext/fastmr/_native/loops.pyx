@@ -9,16 +9,19 @@ from fastmr._native.buffer cimport Buffer, Record, append, compare, likely, load
 from fastmr._native.guard cimport Guard, enter, leave
 from fastmr._native.heavy cimport HeavyKeys, offer
 from fastmr._native.keys cimport nested_size, read_key
+from fastmr._native.partition cimport Partitioner
 from fastmr._native.streams cimport Run, Sink, Source, emit
 from fastmr._native.values cimport VALUE_IN_KEY, VALUE_SPELLING, Cursor, peek_int, read_value, skip_value
 
 import builtins
 
+from fastmr._native.heavy import describe
 from fastmr.errors import UsageError
 
 
 cdef enum:
     TIMED_EVERY = 251
+    AUDITED = 100  # keys
 
 
 def pour(Source source not None, Sink sink not None):
@@ -49,11 +52,14 @@ cdef class Groups:
     """A run's records, key by key. With `nested`, a record's key is the key and then the value that orders it.
 
     A failure to read stays: every later step raises it again, so a reducer that swallows it gains nothing.
+    `audit`, a user's partitioner, is asked again about the first keys, since one that wavers would split groups.
     """
 
     cdef Run run
     cdef HeavyKeys heavy
     cdef bint nested
+    cdef Partitioner audit
+    cdef int64_t partition
     cdef Buffer key
     cdef Cursor cursor  # over the values of the run's record
     cdef bint ahead  # the run's record, if it has one, starts the next group
@@ -64,8 +70,10 @@ cdef class Groups:
     cdef readonly object failure
     cdef readonly int64_t keys, values
 
-    def __init__(self, Run run not None, HeavyKeys heavy not None, bint nested):
-        self.run, self.heavy, self.nested = run, heavy, nested
+    def __init__(
+        self, Run run not None, HeavyKeys heavy not None, bint nested, Partitioner audit=None, int64_t partition=0
+    ):
+        self.run, self.heavy, self.nested, self.audit, self.partition = run, heavy, nested, audit, partition
 
     def __dealloc__(self):
         free(self.key.data)
@@ -118,6 +126,11 @@ cdef class Groups:
         self.open(record)
         self.ahead = False
         self.keys += 1
+        if unlikely(self.keys <= AUDITED and self.audit is not None) and self.audit.of(record) != self.partition:
+            raise UsageError(
+                f"the partitioner sent the key {describe(self.take_key())} here, and now sends it elsewhere. It must "
+                "give the same answer in every process: use fastmr.hash_key, not hash() or random numbers"
+            )
         return 1
 
     cdef inline bint is_spelled(self) noexcept:

@@ -110,7 +110,7 @@ cdef class PairsBlocks(BlockReader):
         magic = self.stream.read(len(MAGIC))
         if magic != MAGIC:
             if len(magic) == len(MAGIC) and magic[:7] == MAGIC[:7]:
-                raise InputError(f"{self.name} is in version {magic[7]} of the pairs format. Upgrade fastmr to read it.")
+                raise InputError(f"{self.name} is in version {magic[7]} of the pairs format. Upgrade fastmr.")
             raise InputError(f'{self.name} is not a pairs file. Only output_format="pairs" writes those.')
         self.stream.seek(0, os.SEEK_END)
         self.position = self.stream.tell() - 16

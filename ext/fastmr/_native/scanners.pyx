@@ -96,7 +96,9 @@ def scan_words(LineRecords lines not None, Sink sink not None, bint portable=Fal
             at += 64
 
 
-def scan_literal(LineRecords lines not None, Sink sink, bytes literal not None, bint invert, tally, bint portable=False):
+def scan_literal(
+    LineRecords lines not None, Sink sink, bytes literal not None, bint invert, tally, bint portable=False
+):
     """Emit (line, None) for each line that holds the literal, or with `invert` does not. `tally` is told how many.
 
     The literal is not empty and has no newline. Without a sink, lines are only counted.

@@ -67,7 +67,7 @@ cpdef bytes to_json(object thing):
         text = json.dumps(msgspec.to_builtins(thing, enc_hook=_plain), ensure_ascii=False, separators=(",", ":"))
         return text.encode("utf-8", "backslashreplace")
     except (TypeError, RecursionError) as error:
-        raise UsageError(f'a pair cannot be written as text: {error}. Convert it, or use output_format="pairs"') from None
+        raise UsageError(f'cannot write a pair as text: {error}. Convert it, or use output_format="pairs"') from None
 
 
 cdef bint _may_hide_float(object thing) except -1:

@@ -3,6 +3,7 @@ from typing import Any, Self
 
 from fastmr._native.guard import Guard
 from fastmr._native.heavy import HeavyKeys
+from fastmr._native.partition import Partitioner
 from fastmr._native.streams import Run, Sink, Source
 
 class Groups:
@@ -10,7 +11,9 @@ class Groups:
     values: int
     seconds: float
     failure: BaseException | None
-    def __init__(self, run: Run, heavy: HeavyKeys, nested: bool) -> None: ...
+    def __init__(
+        self, run: Run, heavy: HeavyKeys, nested: bool, audit: Partitioner | None = None, partition: int = 0
+    ) -> None: ...
 
 class Values:
     def __iter__(self) -> Self: ...

@@ -1,6 +1,6 @@
 """Feeds a `batch_mapper`, and finds the one row that makes a batch fail."""
 
-from collections.abc import Iterable
+from collections.abc import Iterable, Sequence
 from typing import TYPE_CHECKING, Any
 
 import pyarrow as pa
@@ -16,49 +16,64 @@ WHOLE_BATCH = 1 << 48
 
 
 def map_batches(work: "Reading", batches: Iterable[pa.RecordBatch], mapper: Any) -> None:
-    cell = work.workplace.cell.cast("B").cast("q")
-
-    def attempt(rows: pa.RecordBatch, first: int) -> None:
-        cell[0] = first if rows.num_rows == 1 else WHOLE_BATCH + first
-        try:
-            if (result := mapper(rows)) is not None:
-                emit_columns(*pair_columns(result), work.sink)
-        finally:
-            cell[0] = -1
-
-    def feed(rows: pa.RecordBatch, first: int) -> bool:
-        """Returns whether a bad row was found."""
-        if rows.num_rows > 1 and WHOLE_BATCH + first in work.skipper.known:
-            return sum(feed(rows.slice(index, 1), first + index) for index in range(rows.num_rows)) > 0
-        try:
-            attempt(rows, first)
-        except BaseException as error:
-            if rows.num_rows == 1:
-                work.bad_record(first, *_record(rows), error)
-                return True
-            half = rows.num_rows // 2
-            if work.sink.broken or not work.skipper.may_skip(error):
-                work.place = "" if work.sink.broken else f"the batch from {work.locate(*_record(rows))[0]}"
-                raise
-            if not feed(rows.slice(0, half), first) | feed(rows.slice(half), first + half):
-                raise
-            return True
-        return False
-
+    """An iterator of batches may have `positions`: where in the file each row of its latest batch is."""
     for batch in batches:
-        first, start = work.guard.ordinal + 1, 0
+        _Batch(work, mapper, batch, getattr(batches, "positions", None)).map()
         work.guard.ordinal += batch.num_rows
-        skipped = sorted(ordinal - first for ordinal in work.skipper.known if 0 <= ordinal - first < batch.num_rows)
-        for end in [*skipped, batch.num_rows]:
-            if end > start:
-                feed(batch.slice(start, end - start), first + start)
-            if end < batch.num_rows:
-                work.bad_record(first + end, *_record(batch.slice(end)), None)
-            start = end + 1
         work.input_records += batch.num_rows
 
 
-def _record(rows: pa.RecordBatch) -> tuple[Any, Any]:
-    """The first row as a mapper would get it, as far as a batch tells."""
-    row = rows.slice(0, 1).to_pylist()[0]
-    return tuple(row.values()) if list(row) in (["offset", "line"], ["key", "value"]) else (None, row)
+class _Batch:
+    def __init__(self, work: "Reading", mapper: Any, rows: pa.RecordBatch, positions: Sequence[int] | None) -> None:
+        self._work = work
+        self._mapper = mapper
+        self._rows = rows
+        self._positions = positions
+        self._first = work.guard.ordinal + 1
+        self._cell = work.workplace.cell.cast("B").cast("q")
+
+    def map(self) -> None:
+        """Map the stretches between the rows that are known to be bad."""
+        start, count = 0, self._rows.num_rows
+        known = (ordinal - self._first for ordinal in self._work.skipper.known)
+        for end in [*sorted(row for row in known if 0 <= row < count), count]:
+            if end > start:
+                self._feed(start, end)
+            if end < count:
+                self._work.bad_record(self._first + end, *self._record(end), None)
+            start = end + 1
+
+    def _feed(self, start: int, end: int) -> bool:
+        """Returns whether a bad row was found."""
+        work, ordinal, alone = self._work, self._first + start, end - start == 1
+        if not alone and WHOLE_BATCH + ordinal in work.skipper.known:
+            return sum(self._feed(row, row + 1) for row in range(start, end)) > 0
+        try:
+            self._call(self._rows.slice(start, end - start), ordinal if alone else WHOLE_BATCH + ordinal)
+        except BaseException as error:
+            if alone:
+                work.bad_record(ordinal, *self._record(start), error)
+                return True
+            if work.sink.broken:
+                raise
+            middle = (start + end) // 2
+            if work.skipper.may_skip(error) and self._feed(start, middle) | self._feed(middle, end):
+                return True
+            work.place = f"the batch from {work.locate(*self._record(start))[0]}"
+            raise
+        return False
+
+    def _call(self, rows: pa.RecordBatch, mark: int) -> None:
+        self._cell[0] = mark
+        try:
+            if (result := self._mapper(rows)) is not None:
+                emit_columns(*pair_columns(result), self._work.sink)
+        finally:
+            self._cell[0] = -1
+
+    def _record(self, index: int) -> tuple[Any, Any]:
+        """The row as a mapper would get it."""
+        row = self._rows.slice(index, 1).to_pylist()[0]
+        if self._positions is not None:
+            return int(self._positions[index]), row
+        return tuple(row.values()) if list(row) in (["offset", "line"], ["key", "value"]) else (None, row)

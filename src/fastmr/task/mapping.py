@@ -82,18 +82,13 @@ class Reading(Work):
         else:
             map_records(records, mapper, self.sink, self.guard)
 
-    def _offset(self, key: Any) -> int | None:
+    def locate(self, key: Any, value: Any) -> tuple[str, str | None, int | None, object]:
         assert self._current is not None
         source, _, records = self._current
-        if isinstance(records, FixedRecords):
-            return records.offset
-        if hasattr(source.input, "_locate") and not source.batched:
-            key = source.input._locate(key)
-        return key if type(key) is int and 0 <= key < 1 << 63 else None
-
-    def locate(self, key: Any, value: Any) -> tuple[str, str | None, int | None, object]:
-        path, offset = self.context.path, self._offset(key)
-        words = [path or "", "" if offset is None else f"{'offset' if path else 'item'} {offset}"]
+        path, position = self.context.path, records.offset if isinstance(records, FixedRecords) else key
+        offset = position if type(position) is int and 0 <= position < 1 << 63 else None
+        unit = getattr(source.input, "_position", "offset" if path else "item")
+        words = [path or "", "" if offset is None else f"{unit} {offset}"]
         content = value if type(key) is int or key is None else (key, value)
         return ", ".join(filter(None, words)), path, offset, content
 

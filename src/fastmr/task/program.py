@@ -6,6 +6,7 @@ rather than carry it again each time.
 
 import io
 import pickle
+import sys
 from collections.abc import Callable, Iterator
 from types import FunctionType
 from typing import Any
@@ -48,6 +49,8 @@ def pack(program: Program) -> bytes:
 
     class Pickler(cloudpickle.Pickler):  # type: ignore[misc]
         def reducer_override(self, thing: Any) -> Any:
+            if isinstance(thing, (type, FunctionType)):
+                _send_whole_unless_importable(str(thing.__module__))
             recipe = super().reducer_override(thing)
             if isinstance(thing, type) and recipe is not NotImplemented:
                 classes.append(thing)
@@ -66,6 +69,19 @@ def pack(program: Program) -> bytes:
             dumps_by_name(thing, role)
         raise UsageError(f"The job cannot be sent to the workers: {error}") from None
     return stream.getvalue()
+
+
+def _send_whole_unless_importable(name: str) -> None:
+    """A module that was loaded from a path, as plug-in systems and test runners do, cannot be found by its name."""
+    import cloudpickle
+
+    module, package = sys.modules.get(name), name.partition(".")[0]
+    if not str(getattr(module, "__file__", "")).endswith(".py") or package == "__main__":
+        return
+    specs = (finder.find_spec(package, None) for finder in sys.meta_path if hasattr(finder, "find_spec"))
+    found, loaded = next(filter(None, specs), None), getattr(sys.modules.get(package), "__spec__", None)
+    if found is None or (loaded is not None and found.origin != loaded.origin):
+        cloudpickle.register_pickle_by_value(module)
 
 
 def unpack(data: bytes) -> tuple[Program, Callable[[Any], bytes]]:

@@ -5,6 +5,7 @@ from typing import Any
 
 from fastmr._native.heavy import describe
 from fastmr._native.loops import Groups, copy_groups, reduce_groups
+from fastmr._native.partition import Partitioner
 from fastmr.task.mapping import is_fold
 from fastmr.task.spec import Done
 from fastmr.task.work import Work, in_use
@@ -16,16 +17,19 @@ class Reduce(Work):
     _consumed: int | None = 0
 
     def run(self) -> Done:
-        reducer = self.program.reducer
+        program, reducer = self.program, self.program.reducer
+        audit = None
+        if program.partitioner is not None:
+            audit = Partitioner(program.reducers, program.partitioner, None, program.sort_values)
         started = perf_counter()
         segments = self.workplace.segments()
         self._size = sum(segment.length for segment in segments)
         fetched = perf_counter()
         with self.merges.merged(segments) as run:
             self.seconds.update(shuffle=fetched - started, merge=perf_counter() - fetched)
-            groups = self._groups = Groups(run, self.heavy, self.program.sort_values)
+            groups = self._groups = Groups(run, self.heavy, program.sort_values, audit, self.task.index)
             self._consumed = None
-            with self.outputs.part(self.program.output) as self.sink, in_use(reducer, self.sink):
+            with self.outputs.part(program.output) as self.sink, in_use(reducer, self.sink):
                 if reducer is None and not self.skipper.limit:
                     copy_groups(groups, self.sink)
                 else:
