@@ -76,7 +76,8 @@ def test_a_large_file_is_split(table):
         "name,city\rZoë,Oslo\rAl,\r",
         "name,city\nZoë,Oslo\nAl,",
         "\n,\nname,city\n\nZoë,Oslo\n,\n  \nAl,\n\n,\n",
-        "name , city\nZoë,Oslo\nAl,\n",
+        "name ,city \nZoë,Oslo\nAl,\n",
+        "name,city,,\nZoë,Oslo,,\nAl,,,\n",
     ],
 )
 def test_files_as_people_save_them(table, content):
@@ -90,7 +91,10 @@ def test_files_as_people_save_them(table, content):
         ("name\tcity\nZoë\tOslo\nAl\t\n", r"delimiter='\\t'", {"delimiter": "\t"}),
         ("name,city\nZoë,Oslo\nAl,\n".encode("cp1252"), "offset 10.*encoding=", {"encoding": "cp1252"}),
         ("name,city\nZoë,Oslo\nAl,\n".encode("utf-16"), "encoding='utf-16'", {"encoding": "utf-16"}),
-        ("People\n\nname,city\nZoë,Oslo\nAl,\n", "title.*skip_rows=1", {"skip_rows": 1}),
+        ("People\n\nname,city\nZoë,Oslo\nAl,\n", "title.*skip_rows=2", {"skip_rows": 2}),
+        ("# From: us\n# To: you\nname,city\nZoë,Oslo\nAl,\n", "skip_rows=2", {"skip_rows": 2}),
+        ("Who,,Where\nname,city,\nZoë,Oslo,\nAl,,\n", "skip_rows=1", {"skip_rows": 1}),
+        ("name, city\nZoë, Oslo\nAl, \n", "strip=True", {"strip": True}),
         (",\nPeople,\nname,city\nZoë,Oslo\nAl,\n", "title.*skip_rows=2", {"skip_rows": 2}),
         ("sep=,\nname,city\nZoë,Oslo\nAl,\n", "skip_rows=1", {"skip_rows": 1}),
         ("name,city\nZoë,Oslo\nAl\n", "offset 20.*ragged=True", {"ragged": True}),
@@ -117,10 +121,17 @@ def test_options(table):
         values_of(table("a,b\n1,2\n", types={"A": int}))
 
 
+def test_nothing_is_dropped_or_left_quoted_in_silence(table):
+    with pytest.raises(fastmr.InputError, match="does not name"):
+        values_of(table("a,b,\n1,2,\n1,2,3\n"))
+    with pytest.raises(fastmr.InputError, match="space stands before a quote"):
+        values_of(table('a, b\n1, "x"\n', strip=True))
+
+
 def test_fields_are_text_unless_typed(table):
     content = "id;n;x;ok;day;at;cost\n007;7;1,5;true;2024-01-02;2024-01-02 03:04;1,10\nNA;NA;;0;;;\n"
     types = {"n": int, "x": float, "ok": bool, "day": date, "at": datetime, "cost": pa.decimal128(5, 2)}
-    rows = values_of(table(content, delimiter=";", types=types, nulls=["", "NA"], decimal=","))
+    rows = values_of(table(content, delimiter=";", types=types, nulls=["NA"], decimal=","))
     assert [list(row.values()) for row in rows] == [
         ["007", 7, 1.5, True, date(2024, 1, 2), datetime(2024, 1, 2, 3, 4), Decimal("1.10")],
         ["NA", None, None, False, None, None, None],

@@ -14,13 +14,12 @@ from fastmr.formats.base import Pair, Split, Writer
 from fastmr.formats.compression import CompressibleOutput
 from fastmr.formats.files import MAX_RECORD_SIZE, Paths
 from fastmr.formats.lines import LineInput
+from fastmr.formats.streams import FLUSH_SIZE
 
 if TYPE_CHECKING:
     import pyarrow as pa
 
     from fastmr.formats.arrow import Placed
-
-_FLUSH_BYTES = 1 << 16
 
 
 class JsonLines(LineInput):
@@ -142,7 +141,7 @@ class _JsonLinesWriter:
         lines = self._lines
         lines += to_json(value if self._values_only else {"key": key, "value": value})
         lines += b"\n"
-        if len(lines) >= _FLUSH_BYTES:
+        if len(lines) >= FLUSH_SIZE:
             self.close()
 
     def close(self) -> None:

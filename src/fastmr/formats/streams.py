@@ -3,6 +3,9 @@
 import io
 from typing import IO, Any, cast
 
+FLUSH_SIZE = 1 << 16
+"""How much a writer gathers before it calls its stream."""
+
 
 class _Borrowed(io.RawIOBase):
     def __init__(self, stream: Any) -> None:

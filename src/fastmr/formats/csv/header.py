@@ -9,6 +9,7 @@ from fastmr.formats.columns import repeated
 from fastmr.formats.csv.rows import Block, Dialect
 
 _USUAL_DELIMITERS = ",;\t|"
+_TOP_ROWS = 20
 
 
 class Layout(NamedTuple):
@@ -18,12 +19,15 @@ class Layout(NamedTuple):
     names: list[str] | None
     skip_rows: int
     delimiter_given: bool
+    strip_given: bool
 
 
 class Header(NamedTuple):
     names: list[str]
     end: int
     """Rows that start before this offset are not data."""
+    padding: int = 0
+    """Empty fields after the last name, which every row has too."""
 
 
 class _Row(NamedTuple):
@@ -38,10 +42,10 @@ def is_blank(row: bytes, dialect: Dialect) -> bool:
 
 def read_header(blocks: Iterable[Block], layout: Layout, dialect: Dialect, encoding: str, path: str) -> Header | None:
     """None if the file has no rows."""
-    top = list(islice(_filled_rows(blocks, layout.skip_rows, dialect), 2))
+    top = list(islice(_filled_rows(blocks, layout.skip_rows, dialect), _TOP_ROWS))
     if not top:
         return None
-    number, first = top[0]
+    first = top[0].block
     if not layout.delimiter_given and not first.data.startswith(b"sep="):
         _check_delimiter(first, dialect, path)
     if not layout.header:
@@ -55,24 +59,37 @@ def read_header(blocks: Iterable[Block], layout: Layout, dialect: Dialect, encod
     if layout.names:
         return Header(layout.names, end)
     try:
-        names = [field.decode(encoding).strip() for field in _fields(first, dialect)]
+        fields = [field.decode(encoding) for field in _fields(first, dialect)]
     except UnicodeError:
         raise InputError(
             f"{path}: the header is not {encoding}. Pass the file's encoding, such as encoding='cp1252'."
         ) from None
-    widest = max(len(_fields(row.block, dialect)) for row in top)
-    if (widest > 1 and not any(names[1:])) or names[0].startswith("sep="):
+    names = [field.strip() for field in fields]
+    while len(names) > 1 and not names[-1]:
+        names.pop()
+    names[0] = names[0] or "0"  # As pandas writes its index.
+    _check_names(names, top, dialect, path)
+    if len(names) > 1 and not layout.strip_given and all(field.startswith(" ") for field in fields[1 : len(names)]):
         raise InputError(
-            f"{path}: row {number}, {names[0][:80]!r}, looks like a title and not the header. Pass skip_rows={number} "
-            "(or more) to start below it, or names=[...] if it is the header."
+            f"{path} has a space after each delimiter. Pass strip=True to drop the spaces around fields, "
+            "or strip=False to keep them."
         )
-    names = [name or str(index) for index, name in enumerate(names)]
+    return Header(names, end, len(fields) - len(names))
+
+
+def _check_names(names: list[str], top: list[_Row], dialect: Dialect, path: str) -> None:
+    widths = [sum(map(bool, _fields(row.block, dialect))) for row in top]
+    if (len(names) == 1 and max(widths) > 1) or not all(names) or names[0].startswith("sep="):
+        above = max(top[widths.index(max(widths))].number - 1, top[0].number)
+        raise InputError(
+            f"{path}: row {top[0].number}, which starts {names[0][:80]!r}, does not name every column. If it is a "
+            f"title, pass skip_rows={above} to start below it. If it is the header, pass names=[...]."
+        )
     if twice := repeated(names):
         raise InputError(
             f"{path}: the header names the column {twice[0]!r} more than once. Pass names=[...] to name the "
             "columns yourself, and header=False too if the file has no header."
         )
-    return Header(names, end)
 
 
 def _filled_rows(blocks: Iterable[Block], skip_rows: int, dialect: Dialect) -> Iterator[_Row]:

@@ -33,14 +33,15 @@ class Csv(LineInput):
 
     delimiter: a comma by default, and a tab in `.tsv` files.
     quote: None if quotes are plain text.
-    header: whether the first row names the columns. A column with no name is called by its position: "0", "1", ...
+    header: whether the first row names the columns. If nothing does, they are called "0", "1", ...
     names: the columns' names, in place of the header's.
     skip_rows: rows above the header.
     columns: the columns to give; by default all.
     types: column name -> int, float, bool, date, datetime, bytes or a pyarrow type.
-    nulls: the spellings of None in a column that is not text.
+    nulls: spellings of None, besides an empty field, in a column that is not text.
     decimal: the decimal mark.
     ragged: let rows lack fields at the end, which then are empty, or add empty ones.
+    strip: whether to drop the spaces around text. It must be given if the header has a space after each delimiter.
     """
 
     def __init__(
@@ -55,9 +56,10 @@ class Csv(LineInput):
         skip_rows: int = 0,
         columns: Sequence[str] | None = None,
         types: Mapping[str, Any] | None = None,
-        nulls: Sequence[str] = ("",),
+        nulls: Sequence[str] = (),
         decimal: str = ".",
         ragged: bool = False,
+        strip: bool | None = None,
         max_record_size: int | str = MAX_RECORD_SIZE,
         filesystem: Any = None,
     ) -> None:
@@ -77,6 +79,7 @@ class Csv(LineInput):
             None if names is None else name_list("names", names),
             whole_number("skip_rows", skip_rows, least=0),
             delimiter is not None,
+            strip is not None,
         )
         self._conversion = Conversion(
             None if columns is None else name_list("columns", columns),
@@ -84,6 +87,7 @@ class Csv(LineInput):
             [nulls] if isinstance(nulls, str) else list(nulls),
             character("decimal", decimal),
             ragged,
+            bool(strip),
         )
 
     def columns(self) -> list[str]:

@@ -5,7 +5,6 @@ import io
 import json
 from collections.abc import Sequence
 from datetime import date, time
-from decimal import Decimal
 from numbers import Number
 from typing import IO, Any
 
@@ -14,10 +13,10 @@ from fastmr.formats.base import Writer
 from fastmr.formats.columns import Columns, Names
 from fastmr.formats.compression import CompressibleOutput
 from fastmr.formats.csv.input import Csv, character
-from fastmr.formats.streams import borrowed
+from fastmr.formats.streams import FLUSH_SIZE
 
 _FORMULA_STARTS = ("=", "+", "-", "@")
-_NUMBERS = {int, float}
+_AS_THEY_ARE = {str, int, float, type(None)}
 
 
 class CsvOutput(CompressibleOutput):
@@ -57,43 +56,49 @@ class CsvOutput(CompressibleOutput):
 
 class _CsvWriter:
     def __init__(self, stream: IO[bytes], columns: Columns, delimiter: str, escape_formulas: bool) -> None:
-        self._text = io.TextIOWrapper(io.BufferedWriter(borrowed(stream)), "utf-8", "surrogateescape", newline="")  # type: ignore[type-var]
+        self._stream, self._text = stream, io.StringIO()
         self._write = csv.writer(self._text, delimiter=delimiter).writerow
         self._write_quoted = csv.writer(self._text, delimiter=delimiter, quoting=csv.QUOTE_ALL).writerow
         self._row, self._escape_formulas = columns.row, escape_formulas
+        self._size = 0
 
     def write(self, key: Any, value: Any) -> None:
         self.write_row(self._row(key, value))
 
     def write_row(self, row: Sequence[Any]) -> None:
-        fields = [cell if type(cell) is str else _field(cell) for cell in row]
+        fields = row if _AS_THEY_ARE.issuperset(map(type, row)) else list(map(_field, row))
         if self._escape_formulas:
             # Quoted, so that a spreadsheet that expects another delimiter cannot start a cell inside a field.
-            self._write_quoted(map(_inert, row, fields))
-        elif "".join(fields).strip():
-            self._write(fields)
-        else:  # Readers would take it for an empty row.
-            self._write_quoted(fields)
+            self._size += self._write_quoted(map(_inert, row, fields))
+        elif _is_blank(fields[0]) and all(map(_is_blank, fields)):  # Readers would take it for an empty row.
+            self._size += self._write_quoted(fields)
+        else:
+            self._size += self._write(fields)
+        if self._size >= FLUSH_SIZE:
+            self.close()
 
     def close(self) -> None:
-        self._text.close()
+        self._stream.write(self._text.getvalue().encode("utf-8", "surrogateescape"))
+        self._size = self._text.truncate(self._text.seek(0))
 
 
-def _field(cell: Any) -> str:
-    if type(cell) in _NUMBERS or isinstance(cell, Decimal):
-        return str(cell)
-    if cell is None:
-        return ""
-    if isinstance(cell, str):
+def _is_blank(field: Any) -> bool:
+    return field is None or (isinstance(field, str) and not field.strip())
+
+
+def _field(cell: Any) -> Any:
+    if type(cell) in _AS_THEY_ARE:
         return cell
     if isinstance(cell, bytes):
         return cell.decode("utf-8", "surrogateescape")
     if isinstance(cell, date | time):
         return cell.isoformat()
     text = to_json(cell).decode()
-    return json.loads(text) if text.startswith('"') else text  # type: ignore[no-any-return]
+    return json.loads(text) if text.startswith('"') else text
 
 
-def _inert(cell: Any, field: str) -> str:
+def _inert(cell: Any, field: Any) -> Any:
+    if field is None or isinstance(cell, Number):
+        return field
     risky = field.startswith(("\t", "\r", "\n")) or field.lstrip().startswith(_FORMULA_STARTS)
-    return f"'{field}" if risky and not isinstance(cell, Number) else field
+    return f"'{field}" if risky else field

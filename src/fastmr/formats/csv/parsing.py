@@ -29,6 +29,7 @@ class Conversion(NamedTuple):
     nulls: list[str]
     decimal: str
     ragged: bool
+    strip: bool
 
 
 class Parser:
@@ -39,14 +40,17 @@ class Parser:
             if name not in header.names:
                 raise InputError(missing_column(path, name, header.names))
         self._header, self._dialect, self._encoding, self._path = header, dialect, encoding, path
-        self._ragged = conversion.ragged
+        self._ragged, self._strip = conversion.ragged, conversion.strip
+        self._wanted = conversion.columns or header.names
+        padding = {" " * (index + 1): pa.null() for index in range(header.padding)}  # No real name is blank.
+        self._names = [*header.names, *padding]
         self._parse_options = csv.ParseOptions(
             delimiter=dialect.delimiter, quote_char=dialect.quote or False, newlines_in_values=True
         )
         self._convert_options = csv.ConvertOptions(
-            column_types={name: conversion.types.get(name, pa.string()) for name in header.names},
-            include_columns=conversion.columns,
-            null_values=conversion.nulls,
+            column_types={name: conversion.types.get(name, pa.string()) for name in header.names} | padding,
+            include_columns=[*self._wanted, *padding],
+            null_values=["", *conversion.nulls],
             decimal_point=conversion.decimal,
         )
         self._filler = np.zeros(256, bool)
@@ -76,9 +80,19 @@ class Parser:
             rows = str(rows, self._encoding).encode()
         # Without the line ends, pyarrow would drop a leading U+FEFF and could not see the end of a lone row.
         data = b"".join((b"\n", rows, b"\n"))
-        options = csv.ReadOptions(use_threads=False, block_size=len(data) + 1, column_names=self._header.names)
+        options = csv.ReadOptions(use_threads=False, block_size=len(data) + 1, column_names=self._names)
         table = csv.read_csv(pa.BufferReader(data), options, self._parse_options, self._convert_options)
-        return table.combine_chunks().to_batches()[0]
+        batch = table.select(self._wanted).combine_chunks().to_batches()[0]
+        return pa.record_batch(list(map(self._stripped, batch.columns)), self._wanted) if self._strip else batch
+
+    def _stripped(self, column: pa.Array) -> pa.Array:
+        import pyarrow.compute as pc
+
+        if column.type != pa.string():
+            return column
+        if self._dialect.quote and pc.any(pc.starts_with(column, f" {self._dialect.quote}")).as_py():
+            raise pa.ArrowInvalid("a space stands before a quote. Remove it, or pass quote=None")
+        return pc.ascii_trim(column, " \t")
 
     def _well_formed(self, block: Block) -> Iterator[tuple[int, bytes]]:
         """The rows with sound quotes and the right number of fields. The others are reported."""
@@ -115,7 +129,7 @@ class Parser:
                 yield block.offset + start, row, count or None
 
     def _fit(self, offset: int, row: bytes, fields: int) -> bytes | None:
-        delimiter, width = self._dialect.delimiter.encode(), len(self._header.names)
+        delimiter, width = self._dialect.delimiter.encode(), len(self._names)
         if fields == width or (fields < width and self._ragged):
             return row + delimiter * (width - fields)
         if fields > width and row.endswith(delimiter * (fields - width)) and self._ragged:
@@ -147,6 +161,10 @@ class Parser:
     def _explain(self, error: Exception) -> str:
         if isinstance(error, UnicodeError) or "invalid UTF8" in str(error):
             return f"the row is not {self._encoding}. Pass the file's encoding, such as encoding='cp1252'"
-        text = re.sub(r"Row #\d+: ", "", str(error))[:300]
-        text = re.sub(r"In CSV column #(\d+)", lambda m: f"in the column {self._header.names[int(m[1])]!r}", text)
-        return f"{text}. Check types=, nulls= and decimal=, or read the column as text"
+        found = re.match(r"In CSV column #(\d+): (?:Row #\d+: )?(.{,300})", str(error), re.DOTALL)
+        if found is None:
+            return str(error)
+        if int(found[1]) >= len(self._header.names):
+            return "the row has a value in a column that the header does not name. Pass names=[...]"
+        name = self._names[int(found[1])]
+        return f"in the column {name!r}, {found[2]}. Check types=, nulls= and decimal=, or read the column as text"
