@@ -1,0 +1,31 @@
+"""URL access frequency: the number of requests for each URL in a web server's access logs."""
+
+import re
+from collections.abc import Iterator
+from typing import Any
+
+import fastmr
+
+EXAMPLE = '192.0.2.1 - - [10/Oct/2025:13:55:36 +0000] "GET /index.html HTTP/1.1" 200 2326'
+ENTRY = re.compile(r'(?>.*?\] ")(?P<request>(?:[^"\\]++|\\.|")*?)" (?:\d{3}|-) [\d-]')
+REQUEST = re.compile(r"[A-Z-]+ (?P<url>.+?)(?: HTTP/[\d.]+)?")
+
+
+def requested_url(offset: int, line: str) -> Iterator[tuple[str, int]]:
+    if entry := ENTRY.match(line):
+        if request := REQUEST.fullmatch(entry["request"]):
+            yield request["url"], 1
+        else:  # Servers also log timeouts and stray bytes, as "-" or "\x16\x03".
+            fastmr.counter("urls.without_url").add()
+    elif line.strip() and not line.startswith("#"):
+        raise fastmr.InputError(
+            f"{line[:100]!r} is not in the common or combined log format, which looks like: {EXAMPLE}. "
+            "To leave out up to N such lines, use skip_bad_records=N (--skip-bad-records N)."
+        )
+
+
+def urls(logs: Any, output: Any, **options: Any) -> fastmr.Result:
+    """Write (URL, requests) for logs in the common or combined format. The URL is as logged, with its query."""
+    if not isinstance(logs, fastmr.Input):
+        logs = fastmr.Text(logs, errors="backslashreplace")
+    return fastmr.Job(requested_url, sum, name="urls").run(logs, output, **options)

@@ -1,0 +1,65 @@
+"""Reads crawled web pages, for the jobs on links and terms."""
+
+from html.parser import HTMLParser
+from typing import Any
+
+import fastmr
+from fastmr.jobs.file_kinds import kind_of, table
+
+CONTENT_COLUMNS = ("html", "text", "content", "body")
+
+
+def pages(paths: Any) -> fastmr.Input:
+    """HTML files; a table with a row for each page; or lines of `URL<TAB>content`."""
+    if isinstance(paths, fastmr.Input):
+        return paths
+    kind = kind_of(paths)
+    if kind == "html":
+        return fastmr.WholeFiles(paths)
+    return fastmr.Text(paths) if kind == "text" else table(paths)
+
+
+class Page(HTMLParser):
+    """One record of `pages`, as its `url`, the `text` that a reader sees, and the `links` as they are written."""
+
+    def __init__(self, key: Any, record: Any) -> None:
+        super().__init__()
+        self.url, content, is_html = _url_and_content(key, record)
+        self.base = ""
+        self.links: list[str] = []
+        self.text: list[str] = [] if is_html else [content]
+        self._hidden = False
+        if is_html:
+            self.feed(content.replace("<![", "<!-["))  # Browsers take these for comments; the parser may raise.
+            self.close()
+
+    def handle_starttag(self, tag: str, attrs: list[tuple[str, str | None]]) -> None:
+        self._hidden = tag in ("script", "style")
+        if href := (dict(attrs).get("href") or "").strip():
+            if tag in ("a", "area"):
+                self.links.append(href)
+            elif tag == "base":
+                self.base = self.base or href
+
+    def handle_endtag(self, tag: str) -> None:
+        self._hidden = False
+
+    def handle_data(self, data: str) -> None:
+        if not self._hidden:
+            self.text.append(data)
+
+
+def _url_and_content(key: Any, record: Any) -> tuple[str, str, bool]:
+    if isinstance(record, bytes):
+        return str(key), record.decode(errors="replace"), True
+    if isinstance(record, str):
+        url, content = [*record.split(maxsplit=1), "", ""][:2]
+        return url, content, True
+    row = {name.strip().lower(): value for name, value in record.items()} if isinstance(record, dict) else {}
+    column = next((name for name in CONTENT_COLUMNS if name in row), None)
+    if column is None or not isinstance(row.get("url"), str) or not isinstance(row[column], str | None):
+        raise fastmr.InputError(
+            f"A page needs text in a column named url and in one of {', '.join(CONTENT_COLUMNS)}, "
+            f"but this row is {repr(record)[:100]}."
+        )
+    return row["url"].strip(), row[column] or "", column != "text"

@@ -1,0 +1,70 @@
+import gzip
+
+import pytest
+
+import fastmr
+from fastmr import jobs
+
+
+@pytest.mark.parametrize(
+    "text",
+    [
+        "1 2\n10 2\n",
+        "1\t2\r\n10\t2",
+        "\ufeff1,2\n\n,,\n10, 2\n",
+        "1;2;0,5\n10;2;1,5\n",
+        "1 2\n10,2\n",
+        "  1   2  0.5\n 10   2  1e-3 1699999999\n",
+        "# Directed graph\n# FromNodeId\tToNodeId\n1\t2\n10\t2 # the last\n",
+        "% sym unweighted\n1 2\n10 2\n",
+        "%%MatrixMarket matrix coordinate pattern general\n% remark\n10 10 2\n1 2\n10 2\n",
+        "Source,Target,Weight\n1,2,1\n10,2,1\n",
+        '# exported\n"node_1","node_2"\n"1","2"\n"10","2"\n',
+        "1 2 {'weight': 3, 'kind': 'road'}\n10 2 {}\n",
+    ],
+)
+def test_published_forms_give_one_graph(answer, write, text):
+    assert answer(jobs.backlinks, write("edges.txt", text)) == {2: [1, 10]}
+
+
+@pytest.mark.parametrize(
+    ("text", "links"),
+    [
+        ("New York,Boston\nOban,Boston\n", {"Boston": ["New York", "Oban"]}),
+        ('"Oban, Argyll",Wick\n', {"Wick": ["Oban, Argyll"]}),
+        ("a, b\tc d\t0.5\n", {"c d": ["a, b"]}),
+        ("Washington,_D.C. USA\nOhio USA\n", {"USA": ["Ohio", "Washington,_D.C."]}),
+        ("a b {'x': 1, 'y': 2}\n", {"b": ["a"]}),
+        ("a b\nc,b\nd\tb\n", {"b": ["a", "c", "d"]}),
+        ("7 1\n007 1\n7 1\n1.5 1\n", {1: [7, "007", "1.5"]}),
+        ("a from\nfrom to\n", {"from": ["a"], "to": ["from"]}),
+        ("9" * 5000 + " 1\n", {1: ["9" * 5000]}),
+    ],
+    ids=lambda value: str(value)[:20],
+)
+def test_vertices_keep_their_spelling(answer, write, text, links):
+    assert answer(jobs.backlinks, write("edges.txt", text)) == links
+
+
+def test_each_file_has_its_own_header_whatever_the_split_size(answer, write, tmp_path):
+    write("graph/a.csv", "# remark\nsource,target\n" + "".join(f"{n},0\n" for n in range(20_000)))
+    write("graph/b.csv.gz", gzip.compress(b"source,target\n20000,0\n"))
+    assert answer(jobs.backlinks, tmp_path / "graph", split_size=5) == {0: list(range(20_001))}
+
+
+def test_a_first_row_that_may_be_a_header_is_not_guessed(answer, write):
+    path = write("edges.txt", "citing cited\n1 2\n")
+    with pytest.raises(fastmr.Error, match=r"edges\.txt starts with.*--header"):
+        answer(jobs.backlinks, path)
+    assert answer(jobs.backlinks, jobs.EdgeList(path, header=True)) == {2: [1]}
+    assert answer(jobs.backlinks, jobs.EdgeList(path, header=False)) == {2: [1], "cited": ["citing"]}
+
+
+@pytest.mark.parametrize("row", ["3", "3,,1", ",3"])
+def test_half_an_edge_is_refused_or_skipped(answer, write, row):
+    path = write("edges.txt", f"1,2\n{row}\n")
+    with pytest.raises(fastmr.Error, match="An edge needs two vertices") as caught:
+        answer(jobs.components, path)
+    assert "edges.txt" in str(caught.value)
+    assert "offset 4" in str(caught.value)
+    assert answer(jobs.components, path, skip_bad_records=1) == {1: 1, 2: 1}

@@ -1,0 +1,84 @@
+import math
+import random
+from pathlib import Path
+
+import numpy as np
+import pytest
+
+import fastmr
+from fastmr import jobs
+
+GRAPHALYTICS = Path(__file__).parents[3] / "shared" / "data" / "graphalytics"
+published = pytest.mark.skipif(not GRAPHALYTICS.is_dir(), reason="needs the Graphalytics graphs in ../shared/data")
+
+
+def edge_text(edges):
+    return "".join(f"{one} {other}\n" for one, other in edges)
+
+
+def expected(name, kind):
+    rows = map(str.split, (GRAPHALYTICS / name).read_text().splitlines())
+    return {int(vertex): kind(value) for vertex, value in rows}
+
+
+def flood(edges):
+    groups = {vertex: {vertex} for edge in edges for vertex in edge}
+    for one, other in edges:
+        merged = groups[one] | groups[other]
+        groups.update(dict.fromkeys(merged, merged))
+    return {vertex: min(group, key=lambda v: (isinstance(v, str), v)) for vertex, group in groups.items()}
+
+
+@published
+@pytest.mark.parametrize("graph", ["example-directed", "example-undirected"])
+def test_graphalytics(answer, graph):
+    edges, vertices = GRAPHALYTICS / f"{graph}.e", GRAPHALYTICS / f"{graph}.v"
+    assert answer(jobs.components, edges, vertices=vertices, inline=False) == expected(f"{graph}-WCC", int)
+    ranks = answer(jobs.pagerank, edges, vertices=vertices, iterations=2, undirected="undirected" in graph)
+    assert ranks == pytest.approx(expected(f"{graph}-PR", float), rel=1e-7)
+
+
+@pytest.mark.parametrize("seed", range(12))
+def test_components_of_random_graphs_with_loops_repeats_and_names(answer, write, seed):
+    chance = random.Random(seed)
+    vertices = [*range(-5, chance.randrange(1, 150)), *(f"v{n}" for n in range(seed % 3 * 20))]
+    edges = [chance.choices(vertices, k=2) for _ in range(chance.randrange(1, len(vertices)))]
+    edges += [edges[0][::-1], edges[0], [999, 999], [edges[0][0]] * 2]
+    graph = jobs.EdgeList(write("edges", edge_text(edges)), header=False)
+    assert answer(jobs.components, graph, reducers=1 + seed % 3) == flood(edges)
+
+
+@pytest.mark.parametrize("shuffled", [True, False])
+def test_rounds_follow_the_logarithm_of_a_path(write, tmp_path, shuffled):
+    path = list(range(4096))
+    if shuffled:
+        random.Random(1).shuffle(path)
+    result = jobs.components(write("path", edge_text(zip(path, path[1:], strict=False))), tmp_path / "out")
+    lines = [line for part in result.files for line in Path(part).read_text().splitlines()]
+    assert sorted(lines) == sorted(f"{vertex}\t0" for vertex in path)
+    assert len(result.report["rounds"]) <= 2 * math.log2(len(path)) + 4
+
+
+def test_lone_vertices_and_empty_graphs(answer, write):
+    edges, vertices = write("edges", "2 3\n"), write("vertices", "# all\n1\n2\nisland\n")
+    assert answer(jobs.components, edges, vertices=vertices) == {1: 1, 2: 2, 3: 2, "island": "island"}
+    assert answer(jobs.components, write("none", "# nothing\n")) == {}
+    assert answer(jobs.pagerank, write("none", "")) == {}
+
+
+def test_pagerank_converges_to_the_solution_of_its_equations(answer, write):
+    chance, size = random.Random(3), 40
+    edges = [(chance.randrange(size - 8), vertex) for vertex in [*range(size)] * 3]
+    links = np.zeros((size, size))
+    for source, target in edges:
+        links[target, source] = 1
+    links[:, links.sum(axis=0) == 0] = 1
+    exact = np.linalg.solve(np.eye(size) - 0.7 * links / links.sum(axis=0), np.full(size, 0.3 / size))
+    ranks = answer(jobs.pagerank, write("edges", edge_text(edges)), damping=0.7, tolerance=1e-8, reducers=2)
+    assert ranks == pytest.approx(dict(enumerate(exact)), rel=1e-6)
+
+
+@pytest.mark.parametrize("setting", [{"damping": 1}, {"damping": math.nan}, {"tolerance": 0}, {"iterations": 0}])
+def test_pagerank_refuses_settings_that_never_end(answer, write, setting):
+    with pytest.raises(fastmr.UsageError, match=next(iter(setting))):
+        answer(jobs.pagerank, write("edges", "1 2\n"), **setting)
