@@ -3,6 +3,7 @@ import math
 import random
 from dataclasses import dataclass
 from datetime import date
+from pathlib import Path
 
 import numpy as np
 import pytest
@@ -88,3 +89,20 @@ def test_parts_merge_in_the_order_of_the_reduced_keys(tmp_path):
     engine = Engine(tmp_path, None, lambda key, values: [([-key], 1), (None, 2)], reducers=70)
     pairs = engine.run([(key, 0) for key in range(200)]).pairs()
     assert pairs == [pair for key in range(200) for pair in [([-key], 1), (None, 2)]]
+
+
+GOLDEN = Path(__file__).with_name("pairs-v1.golden")
+STORED = [
+    (None, [None, True, False, 0, 127, 128, -1, 2**15, 2**31, 2**64, 1.5, -0.0, "é\ud800", b"\0", complex(1, 2)]),
+    (-(2**70), {"list": [1, (2, 3)], 4: ()}),
+    (1.0, date(2004, 12, 6)),
+    (300, 1),
+    ("text", "x" * 40_000),
+    (b"bytes", None),
+    (("a\0", 1.5), 2),
+]
+
+
+def test_the_first_version_of_pairs_still_opens():
+    with GOLDEN.open("rb") as stream:
+        assert spelled(read_pairs(stream, "golden")) == spelled(STORED)

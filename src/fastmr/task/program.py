@@ -5,10 +5,12 @@ rather than carry it again each time.
 """
 
 import io
+import marshal
+import os
 import pickle
 import sys
 from collections.abc import Callable, Iterator
-from types import FunctionType
+from types import CodeType, FunctionType
 from typing import Any
 
 from fastmr.errors import UsageError
@@ -49,6 +51,8 @@ def pack(program: Program) -> bytes:
 
     class Pickler(cloudpickle.Pickler):  # type: ignore[misc]
         def reducer_override(self, thing: Any) -> Any:
+            if isinstance(thing, CodeType):  # cloudpickle would drop the file's name, which tracebacks and pdb need
+                return _load_code, (marshal.dumps(thing), _source_lines(thing))
             if isinstance(thing, (type, FunctionType)):
                 _send_whole_unless_importable(str(thing.__module__))
             recipe = super().reducer_override(thing)
@@ -69,6 +73,29 @@ def pack(program: Program) -> bytes:
             dumps_by_name(thing, role)
         raise UsageError(f"The job cannot be sent to the workers: {error}") from None
     return stream.getvalue()
+
+
+def _source_lines(code: CodeType) -> dict[int, str]:
+    """Only the function's own lines, since the rest of a script is not the hosts' business."""
+    import linecache
+
+    lines = {number: linecache.getline(code.co_filename, number) for *_, number in code.co_lines() if number}
+    for constant in code.co_consts:
+        if isinstance(constant, CodeType):
+            lines |= _source_lines(constant)
+    return {number: line for number, line in lines.items() if line}
+
+
+def _load_code(data: bytes, lines: dict[int, str]) -> CodeType:
+    """Where the file is missing, as a notebook's cells are, tracebacks get its lines from here."""
+    code: CodeType = marshal.loads(data)
+    if lines and not os.path.exists(name := code.co_filename):
+        import linecache
+
+        known = linecache.getlines(name)
+        merged = [lines.get(number, line) for number, line in enumerate(known + ["\n"] * (max(lines) - len(known)), 1)]
+        linecache.cache[name] = 0, None, merged, name
+    return code
 
 
 def _send_whole_unless_importable(name: str) -> None:
