@@ -31,7 +31,7 @@ lint: build .venv/group-lint
 	$(BIN)/ruff check .
 	$(BIN)/ruff format --check .
 	$(BIN)/cython-lint ext
-	$(BIN)/lint-imports
+	$(BIN)/lint-imports --no-logo
 	$(BIN)/mypy
 
 # Python itself is not instrumented, so the runtime is preloaded, with the C++ library whose exceptions it intercepts.

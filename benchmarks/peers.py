@@ -1,6 +1,6 @@
 """One workload on one other engine, written as its users would: peers.py RECIPE INPUT OUTPUT CORES MEMORY_MB
 
-A recipe is a function here, named `<workload>_<engine>`. It imports its own engine, so no run pays for another's.
+A recipe is named `<workload>_<engine>`. It imports its own engine, so that no run pays for another's.
 The `_floor` recipes give no answer: they do only the work that no engine can avoid.
 """
 
@@ -24,10 +24,16 @@ class Setting:
     memory_mb: int
 
 
-def _become(command, stdout):
-    with open(stdout, "wb") as file:
-        os.dup2(file.fileno(), 1)
-    os.execvpe(command[0], command, {**os.environ, "LC_ALL": "C"})
+def command_for(recipe, folder, output, cores, memory_mb):
+    """The command that runs a recipe. A command-line tool is started without Python, which would slow it."""
+    tools = {
+        "sort_gnu": ["sort", f"--parallel={cores}", f"--buffer-size={memory_mb}M"],
+        "grep_gnu": ["grep", "-Fh", PATTERN],
+        "grep_ripgrep": ["rg", f"--threads={cores}", "-F", "--no-filename", PATTERN],
+    }
+    if recipe in tools:
+        return ["sh", "-c", 'LC_ALL=C "$@" > "$0"', output, *tools[recipe], *sorted(folder.iterdir())]
+    return [sys.executable, __file__, recipe, folder, output, cores, memory_mb]
 
 
 def _row(key, value):
@@ -53,23 +59,6 @@ def _lines(path):
 def _lengths(line):
     length = len(line)
     return [(word, length) for word in line.split()]
-
-
-# Command-line tools
-
-
-def sort_gnu(setting):
-    _become(
-        ["sort", f"--parallel={setting.cores}", f"--buffer-size={setting.memory_mb}M", *setting.files], setting.output
-    )
-
-
-def grep_gnu(setting):
-    _become(["grep", "-Fh", PATTERN, *setting.files], setting.output)
-
-
-def grep_ripgrep(setting):
-    _become(["rg", f"--threads={setting.cores}", "-F", "--no-filename", PATTERN, *setting.files], setting.output)
 
 
 # DuckDB

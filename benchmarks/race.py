@@ -20,7 +20,7 @@ import answers
 import inputs
 import psutil
 from measuring import FASTMR, argument_parser, measure, remove, show_size, table, workspace
-from peers import PATTERN
+from peers import PATTERN, command_for
 
 HERE = Path(__file__).parent
 PLAIN, SYNCED = "fastmr", "fastmr, fsync"
@@ -130,8 +130,7 @@ def run_race(name, race, source, output, args):
     commands = {PLAIN: [*ours, "--no-fsync"], SYNCED: ours}
     peers = [recipe for recipe in race.peers if engine(recipe) not in args.without and version(recipe)]
     for recipe in peers + race.floors:
-        setting = [source, output, args.workers, race.memory_mb or AMPLE_MB]
-        commands[recipe] = [sys.executable, HERE / "peers.py", recipe, *setting]
+        commands[recipe] = command_for(recipe, source, output, args.workers, race.memory_mb or AMPLE_MB)
 
     fingerprint = answers.in_order if race.arguments == ["sort"] else answers.in_any_order
     seconds, expected = defaultdict(list), None
@@ -171,10 +170,12 @@ def write_up(standings, races, args):
         ]
         for standing in standings
     ]
-    versions = {label(recipe): version(recipe) for race in races for recipe in race.peers}
+    versions = {
+        label(recipe): version(recipe) for race in races for recipe in race.peers if engine(recipe) not in args.without
+    }
     return (
         table(["Race", "fastmr (s)", "With fsync (s)", "Fastest peer / fastmr", "Peers (s)", "Floor (s)"], rows)
-        + f"\nMedians of {args.runs} runs (one if over {SLOW_SECONDS} s), on {args.workers} of {os.cpu_count()} cores, "
+        + f"\nRuns per median: {args.runs}, or 1 above {SLOW_SECONDS} s. On {args.workers} of {os.cpu_count()} cores, "
         + f"{psutil.virtual_memory().total / 2**30:.0f} GiB, {platform.system()} {platform.machine()}, "
         + f"Python {platform.python_version()}. "
         + ", ".join(f"{name} {number or 'not installed'}" for name, number in versions.items())

@@ -60,5 +60,5 @@ def _plot(axes: Axes, trial: Trial, flow: str, longest: float) -> None:
 
 
 def _mark(axes: Axes, seconds: float, label: str, colour: str = "#555555") -> None:
-    axes.axvline(seconds, color=colour, linestyle="--", linewidth=1)
+    axes.axvline(seconds, color=colour, linestyle="--", linewidth=1, zorder=0)
     axes.text(seconds, 0.99, f" {label}", transform=axes.get_xaxis_transform(), color=colour, va="top")
