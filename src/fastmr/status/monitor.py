@@ -4,7 +4,6 @@ Events come from one thread, and cost a few microseconds. Bars and page read fro
 that is never held during I/O. No thread starts before the first round does, so the runner may fork until then.
 """
 
-import logging
 import sys
 import time
 from collections.abc import Callable
@@ -14,10 +13,11 @@ from typing import TYPE_CHECKING, Any, Literal, Self
 
 import msgspec
 
+from fastmr.status import log
 from fastmr.status.advice import warn
 from fastmr.status.ledger import Ledger
 from fastmr.status.report import Report
-from fastmr.status.wording import count, duration, one_line, printable, size
+from fastmr.status.wording import count, duration, size
 from fastmr.task.spec import Done, Failed, Kind, Progress, Task
 
 if TYPE_CHECKING:
@@ -28,8 +28,6 @@ if TYPE_CHECKING:
 
 WARN_SECONDS = 1.0
 """Skew in a shorter round is in the report, but is not worth interrupting anyone for."""
-
-log = logging.getLogger("fastmr")
 
 
 class Monitor:
@@ -84,8 +82,6 @@ class Monitor:
 
             self._display = Display(self._report, always=bool(self._options.progress), inline=self._options.inline)
             self._outlets.callback(self._display.close)
-            log.addFilter(self._display)
-            self._outlets.callback(log.removeFilter, self._display)
         if self._server:
             self._server.start()
             log.info("Status page: %s", self._server.url)
@@ -97,17 +93,17 @@ class Monitor:
             self._ledger.round_started(name, samples, maps, reducers, input_bytes, self._now())
         if self._ledger.round.number == 1:
             self._open_outlets()
-        log.info("%s: %s in %s, %s", one_line(name), size(input_bytes), count(maps, "map"), count(reducers, "reduce"))
+        log.info("%s: %s in %s, %s", name, size(input_bytes), count(maps, "map"), count(reducers, "reduce"))
 
     def host_joined(self, name: str, slots: int, memory: int) -> None:
         with self._lock:
             self._ledger.host_joined(name, slots, memory, self._now())
-        log.info("Host %s joined with %s and %s", one_line(name), count(slots, "slot"), size(memory))
+        log.info("Host %s joined with %s and %s", name, count(slots, "slot"), size(memory))
 
     def host_lost(self, name: str, reason: str) -> None:
         with self._lock:
             self._ledger.host_lost(name, reason, self._now())
-        log.warning("Lost host %s: %s", one_line(name), printable(reason))
+        log.warning("Lost host %s: %s", name, reason)
 
     def attempt_started(self, task: Task, host: str, slot: int, backup: bool) -> None:
         with self._lock:
@@ -132,9 +128,9 @@ class Monitor:
         if ended is None:
             return
         if isinstance(result, Failed):
-            log.info("%s", printable(result.message))
-        elif log.isEnabledFor(logging.DEBUG):
-            log.debug("%s %s on %s after %s", ended.label, outcome, one_line(ended.host), duration(ended.seconds))
+            log.info("%s", result.message)
+        else:
+            log.debug("%s %d %s on %s after %.3f s", kind, index, outcome, ended.host, ended.seconds)
         if self._profile and outcome == "committed" and isinstance(result, Done) and result.profile:
             self._profile.add(result.profile)
 
@@ -166,7 +162,7 @@ class Monitor:
 
     def _log_ending(self, report: Report) -> None:
         last = report.rounds[-1]
-        log.info("%s: %s after %s", one_line(last.name), last.state, duration(last.seconds))
+        log.info("%s: %s after %s", last.name, last.state, duration(last.seconds))
         if last.state != "succeeded":
             return
         if last.skipped:
@@ -174,4 +170,4 @@ class Monitor:
         if last.name not in self._warned:
             for warning in warn(report.skew):
                 self._warned.add(last.name)
-                log.log(logging.WARNING if last.seconds >= WARN_SECONDS else logging.INFO, "%s", one_line(warning))
+                (log.warning if last.seconds >= WARN_SECONDS else log.info)("%s", warning)

@@ -4,7 +4,6 @@ Drawing happens on a thread of its own, and first after a delay, so a short job 
 that fails is no reason for the job to.
 """
 
-import logging
 import os
 import sys
 from collections.abc import Callable, Iterator
@@ -12,6 +11,7 @@ from contextlib import suppress
 from threading import Event, RLock, Thread
 from typing import Any, TextIO
 
+from fastmr.status import log
 from fastmr.status.report import Phase, Report
 from fastmr.status.wording import duration, one_line, size
 
@@ -149,37 +149,35 @@ def _choose(always: bool, inline: bool) -> Lines:
     return view
 
 
-class Display(logging.Filter):
-    """Keeps one view up to date. As a filter on the logger, it takes the bars away before a log line is written."""
+class Display:
+    """Keeps one view up to date, until it is closed."""
 
     def __init__(self, report: Callable[[], Report], *, always: bool, inline: bool) -> None:
-        super().__init__()
         self._report = report
         self._view = _choose(always, inline)
         self._lock = RLock()
         self._closed = Event()
         self._painter = Thread(target=self._paint, name="fastmr-progress", daemon=True)
         self._painter.start()
+        log.before_writing.append(self._clear)
 
     def say(self, line: str) -> None:
         with self._lock, suppress(OSError):
-            self._view.clear()
             self._view.say(line)
 
-    def filter(self, record: logging.LogRecord) -> bool:
+    def _clear(self) -> None:
         with self._lock, suppress(OSError):
             self._view.clear()
-        return True
 
     def finish(self, report: Report) -> None:
         with self._lock, suppress(OSError):
             self._view.finish(report)
 
     def close(self) -> None:
+        log.before_writing.remove(self._clear)
         self._closed.set()
         self._painter.join()
-        with suppress(OSError):
-            self._view.clear()
+        self._clear()
 
     def _paint(self) -> None:
         pause = self._view.delay

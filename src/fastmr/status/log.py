@@ -1,0 +1,40 @@
+"""Writes to the `fastmr` logger, with what a terminal would obey in the arguments escaped.
+
+`logging` takes a few percent of a small job to import. Until the program has imported it, no handler can want
+anything below a warning, so it is imported only for those.
+"""
+
+import sys
+from collections.abc import Callable
+
+from fastmr.status.wording import printable
+
+_DEBUG, _INFO, _WARNING = 10, 20, 30
+
+before_writing: list[Callable[[], None]] = []
+"""Called before each message. Progress bars use it to get out of the way."""
+
+
+def debug(message: str, *arguments: object) -> None:
+    _write(_DEBUG, message, arguments)
+
+
+def info(message: str, *arguments: object) -> None:
+    _write(_INFO, message, arguments)
+
+
+def warning(message: str, *arguments: object) -> None:
+    _write(_WARNING, message, arguments)
+
+
+def _write(level: int, message: str, arguments: tuple[object, ...]) -> None:
+    if level < _WARNING and "logging" not in sys.modules:
+        return
+    import logging
+
+    logger = logging.getLogger("fastmr")
+    if logger.isEnabledFor(level):
+        for make_room in list(before_writing):
+            make_room()
+        shown = (argument if isinstance(argument, int | float) else printable(str(argument)) for argument in arguments)
+        logger.log(level, message, *shown, stacklevel=3)
