@@ -55,10 +55,19 @@ def test_a_map_goes_to_the_host_that_holds_its_input():
     story = Story(hosts=(), maps=4, reducers=0)
     story.tell(ev.HostJoined(0, "a", 1, holds=[3]))
     story.tell(ev.HostJoined(1, "b", 1, holds=[1, 2]))
-    story.succeed("map", 3)
     story.succeed("map", 1)
+    story.succeed("map", 3)
     starts = [(c.attempt.index, c.attempt.host, c.attempt.local) for c in story.of(ev.Start)]
-    assert starts == [(3, 0, True), (1, 1, True), (0, 0, False), (2, 1, True)]
+    assert starts == [(3, 0, True), (1, 1, True), (2, 1, True), (0, 0, False)]
+
+
+def test_a_map_waits_a_moment_for_an_expected_host_that_may_hold_its_input():
+    story = Story(hosts=(), maps=2, reducers=0)
+    story.machine.expecting = True
+    story.tell(ev.HostJoined(0, "a", 2, holds=[0]))
+    assert story.running() == [("map", 0, 0)]
+    story.tell(ev.Tick(), after=1)
+    assert story.running() == [("map", 0, 0), ("map", 1, 0)]
 
 
 def test_the_shuffle_starts_with_the_first_finished_map_and_reduces_follow_their_data():

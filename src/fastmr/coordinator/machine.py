@@ -10,19 +10,22 @@ Invariants, which the simulator checks after every event:
 - The state is O(maps + reduces + hosts), besides each host's list of the maps whose input it holds.
 """
 
+import math
 from collections.abc import Sequence
 
 from msgspec import Struct
 
 from fastmr.coordinator import events as ev
 from fastmr.coordinator.backups import stragglers
-from fastmr.coordinator.placement import Reservations, next_task
+from fastmr.coordinator.placement import Reservations, choose
 from fastmr.coordinator.state import Host, Phase, TaskState
 from fastmr.task.spec import Kind
 
 MAX_FAILURES = 4
 MAX_MISHAPS = 16
 MAX_STRIKES = 3
+LOCALITY_SECONDS = 0.25
+"""How long, at the start, a map waits for an expected host that may hold its input."""
 
 
 class Plan(Struct, frozen=True, kw_only=True):
@@ -47,11 +50,12 @@ class Coordinator:
         self.attempts: dict[int, ev.Attempt] = {}
         self.aborted = False
         self.expecting = False
-        """Set by the caller while a named host has yet to join: a task may then wait for a second opinion."""
+        """Set by the caller while a named host has yet to join, which a task may then wait for."""
         self._free: dict[int, Host] = {}
         self._free_for_maps: dict[int, Host] = {}
         self._reservations = Reservations(self.reduces)
         self._deferred: list[tuple[Kind, int]] = []
+        self._first_joined = math.inf
         self._serial = plan.first_serial
         self._commands: list[ev.Command] = []
 
@@ -82,6 +86,7 @@ class Coordinator:
             case ev.Tick():
                 self._tick(now)
             case ev.HostJoined():
+                self._first_joined = min(self._first_joined, now)
                 self._admit(host := Host(event.host, event.name, event.slots, event.holds))
                 for index, serial in event.kept:
                     self._output_found(host, index, serial)
@@ -95,7 +100,7 @@ class Coordinator:
             for attempt in list(self.attempts.values()):
                 self._end(ev.Finish(attempt, "killed"))
         else:
-            self._dispatch()
+            self._dispatch(now)
         return self._commands
 
     # Attempts.
@@ -204,16 +209,12 @@ class Coordinator:
     def _current(self) -> Phase:
         return self.samples if self.samples.open else self.maps if self.maps.open else self.reduces
 
-    def _dispatch(self) -> None:
+    def _dispatch(self, now: float) -> None:
         phase = self._current()
+        steal = not self.expecting or phase is self.reduces or now >= self._first_joined + LOCALITY_SECONDS
         for free in (self._free, self._free_for_maps) if phase is self.maps else (self._free,):
-            while free and phase.waiting:
-                for host in free.values():
-                    if (index := next_task(phase, host, self.usable)) is not None:
-                        break
-                else:
-                    break
-                self._start(phase, index, host)
+            while phase.waiting and (choice := choose(phase, free.values(), self.usable, steal=steal)):
+                self._start(phase, *choice)
 
     def _start(self, phase: Phase, index: int, host: Host) -> None:
         task = phase.tasks[index]

@@ -1,10 +1,10 @@
-"""Chooses which waiting task a host takes next. A choice costs constant time, amortised.
+"""Chooses which waiting task goes to which free host.
 
 Retries come first, on a host where they have failed least. A map goes to a host that holds its input. A reduce goes
 to the host that has been fetching its partition, unless another is free first.
 """
 
-from collections.abc import Collection, Mapping
+from collections.abc import Collection
 
 from fastmr.coordinator.events import Prefetch
 from fastmr.coordinator.state import Host, Phase
@@ -14,23 +14,35 @@ MAX_AVOIDED = 3
 RESERVED_PER_SLOT = 16
 
 
-def next_task(phase: Phase, host: Host, usable: Mapping[int, Host]) -> int | None:
-    for position, index in enumerate(phase.retries, 1):
-        failed_on = phase.tasks[index].failed_on
-        here = failed_on.count(host.id)
-        if not here or all(failed_on.count(other) >= here for other in usable):
-            return index
-        if position == MAX_AVOIDED:
-            return None
-    if not phase.fresh:
-        return None
+def choose(phase: Phase, free: Collection[Host], usable: Collection[int], *, steal: bool) -> tuple[int, Host] | None:
+    """A task and the host for it. Only with `steal` may a host take a map whose input is elsewhere."""
+    thief = None
+    for host in free:
+        for position, index in enumerate(phase.retries, 1):
+            failed_on = phase.tasks[index].failed_on
+            here = failed_on.count(host.id)
+            if not here or all(failed_on.count(other) >= here for other in usable):
+                return index, host
+            if position == MAX_AVOIDED:
+                break
+        else:
+            if phase.fresh and (own := _own_task(phase, host)) is not None:
+                return own, host
+            thief = thief or host
+    # From the end, a host takes the task that its owner would have come to last.
+    return (next(reversed(phase.fresh)), thief) if thief and steal and phase.fresh else None
+
+
+def _own_task(phase: Phase, host: Host) -> int | None:
     if phase.kind == "reduce":
-        # From the end, a host takes the partition that the others are least likely to have fetched.
-        return host.reserved[0] if host.reserved else next(reversed(phase.fresh))
-    while phase.kind == "map" and host.nearby:
+        return host.reserved[0] if host.reserved else None
+    if phase.kind == "sample" or host.holds is None:
+        near = (index for index in phase.fresh if host.has_input(index))
+        return next(near, None)
+    while host.nearby:
         if (index := host.nearby.pop()) in phase.fresh:
             return index
-    return next(iter(phase.fresh))
+    return None
 
 
 class Reservations:

@@ -20,6 +20,7 @@ from fastmr.runner.host import Depot, Gone, Host, News, UploadFailed
 from fastmr.runner.output import Claim, output_trouble
 from fastmr.runner.plan import Plan
 from fastmr.runner.whereabouts import Whereabouts
+from fastmr.shipping import bundle
 from fastmr.status.monitor import Monitor
 from fastmr.task.spec import Done, Failed, Kind, Task
 from fastmr.wire import messages as wire
@@ -115,8 +116,6 @@ class Dispatcher:
             host.send(structs.replace(self._begin, environment=environment))
             return
         if self._bundle is None:
-            from fastmr.shipping import bundle
-
             self._bundle = bundle(self._plan.program, self._options.files)
         fresh = self._bundle if host.bundle != self._bundle else b""
         host.bundle = self._bundle

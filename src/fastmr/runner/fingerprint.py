@@ -19,13 +19,13 @@ from fastmr.errors import InputError
 from fastmr.formats.files import FileInput
 from fastmr.runner import sizing
 from fastmr.runner.plan import sources_of
+from fastmr.shipping import is_own
 from fastmr.task.spec import Source
 
 if TYPE_CHECKING:
     from fastmr.job import Job
 
 _PLAIN = frozenset((str, bytes, int, float, bool, type(None), tuple, list, dict))
-_STANDARD = os.path.dirname(os.__file__) + os.sep
 _BOOKKEEPING = frozenset(("__dict__", "__weakref__", "__doc__", "__slotnames__", "__firstlineno__", "_abc_impl"))
 
 
@@ -115,9 +115,8 @@ class _Describer(cloudpickle.Pickler):  # type: ignore[misc]
 
 
 def _is_own(module: ModuleType) -> bool:
-    path = getattr(module, "__file__", None) or _STANDARD
-    installed = path.startswith(_STANDARD) or f"-packages{os.sep}" in path
-    return not installed and module.__name__.partition(".")[0] != "fastmr"
+    path = getattr(module, "__file__", None)
+    return isinstance(path, str) and is_own(path) and module.__name__.partition(".")[0] != "fastmr"
 
 
 def _is_imported(module: ModuleType) -> bool:

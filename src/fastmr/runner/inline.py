@@ -12,7 +12,7 @@ from fastmr.runner.plan import Plan
 from fastmr.status.monitor import Monitor
 from fastmr.task.attempt import Attempt
 from fastmr.task.spec import MAP_OUTPUT, Failed, Kind
-from fastmr.worker import scratch
+from fastmr.worker import disposal
 from fastmr.worker.orders import Assign
 from fastmr.worker.workplace import Site, Workbench
 
@@ -69,7 +69,7 @@ class Inline:
         if isinstance(result, Failed):
             # With the traceback of the cause, a post-mortem debugger opens in the user's function.
             error = task_error(kind, index, result.cause, result.message, self._options)
-            raise error.with_traceback(attempt.error and attempt.error.__traceback__) from attempt.error
+            raise error.with_traceback(getattr(attempt.error, "__traceback__", None)) from attempt.error
         if earlier_digest not in (None, result.digest):
             for other in range(self._plan.reducers):
                 books.undo_reduce(other)
@@ -77,4 +77,4 @@ class Inline:
         if kind == "map":
             self._outputs.append((index, os.path.join(folder, MAP_OUTPUT)))
         else:
-            scratch.remove(folder)
+            disposal.remove(folder)

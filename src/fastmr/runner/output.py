@@ -23,7 +23,7 @@ from fastmr.formats.stores import is_url
 from fastmr.options import Options
 from fastmr.runner import journal
 from fastmr.task.commit import TEMPORARY, Destination, Folder, marker_name, staged_name
-from fastmr.worker import scratch
+from fastmr.worker import disposal, scratch
 
 SUCCESS = "_SUCCESS"
 REPORT = "_report.json"
@@ -253,7 +253,7 @@ class Claim:
             with suppress(OSError):
                 if not isinstance(self.destination, Folder):
                     self.destination.remove(TEMPORARY)
-            scratch.remove(self._state)
+            disposal.remove(self._state)
         self._lock.close()
         if not keep:
             with suppress(OSError):  # NFS keeps a file that is open, and with it the folder.

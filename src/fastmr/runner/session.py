@@ -19,6 +19,7 @@ from fastmr.runner.journal import Identity
 from fastmr.runner.output import SIDE, Claim, destination_of, output_trouble, temporary_folder
 from fastmr.runner.plan import Plan, disk_inputs, sources_of
 from fastmr.runner.whereabouts import MoreInput, Whereabouts
+from fastmr.shipping import side_files
 from fastmr.status.monitor import Monitor
 from fastmr.task.commit import Destination, staged_name
 from fastmr.task.spec import Source
@@ -34,13 +35,9 @@ class Session:
         self.options = options
         self._monitor = Monitor(options)
         self._fleet = Fleet(options, self._monitor)
-        self._side_files: dict[str, str] = {}
+        self._side_files = side_files(options.files)
 
     def __enter__(self) -> Self:
-        if self.options.files:
-            from fastmr.shipping import side_files
-
-            self._side_files = side_files(self.options.files)
         with ExitStack() as stack:
             stack.enter_context(self._monitor)
             if self.options.inline:

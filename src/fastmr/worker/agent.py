@@ -3,12 +3,12 @@
 Its main thread owns all state, and runs what other threads post. The slots are forked before any thread exists.
 """
 
+import os
 import signal
 import time
 from collections.abc import Callable
 from contextlib import suppress
 from queue import Empty, SimpleQueue
-from tempfile import mkdtemp
 from threading import Thread
 from typing import TYPE_CHECKING, Any
 
@@ -21,6 +21,7 @@ from fastmr.wire import auth
 from fastmr.wire import messages as wire
 from fastmr.wire.channel import Channel, Outbox
 from fastmr.worker import scratch
+from fastmr.worker.disposal import Disposal
 from fastmr.worker.orders import Load
 from fastmr.worker.pool import Slot
 from fastmr.worker.shift import Shift
@@ -76,6 +77,7 @@ class _Agent:
         self._shift: Shift | None = None
         self._server: Server | None = None
         self._unpacked = ""
+        self._disposal = Disposal()
         self._status: int | None = None
 
     def run(self) -> int:
@@ -93,26 +95,30 @@ class _Agent:
             self.outbox.send(wire.Joined(self._name, self._count, self._memory, address, port))
             return self._work()
         finally:
+            self._disposal.hurry = True
             for slot in self._slots.values():
                 slot.kill()
             self._end_shift(resumable=self._status == 1)
-            if self._unpacked:
-                self.later(scratch.remove, self._unpacked)
+            self.later(self._code.sweep)
             self._chores.put(None)
             if self._server:
                 self._server.close()
             for slot in self._slots.values():
                 slot.reap()
             cleaner.join()
+            self._disposal.bequeath()
             self.outbox.close(timeout=1)
             reader.join()
             signal.signal(signal.SIGTERM, previous)
 
     def _open(self) -> None:
         private = {self.channel.read_fd, self.channel.write_fd}
+        for fd in private - {0, 1, 2}:
+            os.set_inheritable(fd, False)
         try:
             try:
                 self._parents = scratch.prepare(self._setup.settings.scratch)
+                self._code = scratch.Scratch(self._parents[:1], f"code-{self._setup.nonce.hex()}", self._disposal)
                 for number in range(self._count):
                     self._slots[number] = Slot(number, self._parents[0], fork=True, private=private)
                     private.update(self._slots[number].private)
@@ -191,16 +197,17 @@ class _Agent:
     def _begin(self, begin: wire.Begin) -> wire.Ready:
         self._end_shift(resumable=False)
         ready = wire.Ready(begin.round, [], [], [], [])
-        folders = scratch.Scratch(self._parents, begin.token)
+        folders = scratch.Scratch(self._parents, begin.token, self._disposal)
         if begin.stale_token:
-            self.later(scratch.Scratch(self._parents, begin.stale_token).sweep)
+            self.later(scratch.Scratch(self._parents, begin.stale_token, self._disposal).sweep)
         try:
             folders.create()
             if begin.bundle:
                 from fastmr.shipping import unpack
 
-                self._unpacked = self._unpacked or mkdtemp(prefix="fastmr-code-", dir=self._parents[0])
-                unpack(begin.bundle, self._unpacked)
+                if not self._unpacked:
+                    self._code.create()
+                self._unpacked = unpack(begin.bundle, self._code.path(0))
         except OSError as error:
             ready.error = scratch.trouble(self._name, error)
         memory = self._memory // self._count

@@ -6,12 +6,12 @@ next agent with the same token takes it over: to offer its map output to a resum
 
 import fcntl
 import os
-import shutil
 from collections.abc import Iterator, Sequence
 from contextlib import suppress
 from tempfile import gettempdir, mkdtemp
 
 from fastmr.task.spec import MAP_OUTPUT
+from fastmr.worker.disposal import Disposal, remove
 
 _LOCK = "lock"
 
@@ -31,12 +31,9 @@ def trouble(host: str, error: OSError) -> str:
     )
 
 
-def remove(path: str) -> None:
-    shutil.rmtree(path, ignore_errors=True)
-
-
 class Scratch:
-    def __init__(self, parents: Sequence[str], token: str) -> None:
+    def __init__(self, parents: Sequence[str], token: str, disposal: Disposal) -> None:
+        self._disposal = disposal
         self._parents = parents
         self._prefix = f"fastmr-{token}-"
         self._own: list[str] = []
@@ -75,14 +72,17 @@ class Scratch:
                     if entry.name != _LOCK and entry.path not in kept:
                         (remove if entry.is_dir() else os.unlink)(entry.path)
             else:
-                remove(root)
+                self._disposal.remove(root)
             os.close(lock)
+            with suppress(OSError):  # NFS has kept the lock's name until now.
+                os.rmdir(root)
         self._locks.clear()
 
     def sweep(self) -> None:
         """Remove everything with this token, but what other live agents hold."""
         self.take_over()
         self.release()
+        self._disposal.free()
 
     def _left(self) -> Iterator[str]:
         for parent in self._parents:

@@ -16,7 +16,7 @@ from msgspec import structs
 from fastmr.task.spec import MAP_OUTPUT, Done, Failed, Progress
 from fastmr.wire import messages as wire
 from fastmr.wire.channel import Channel, Outbox
-from fastmr.worker import scratch
+from fastmr.worker import disposal, scratch
 from fastmr.worker.orders import Assign, Load, Outcome
 from fastmr.worker.pool import Slot
 from fastmr.worker.process import describe, signal_name
@@ -204,8 +204,8 @@ class Shift:
             work.slot.kill()
             work.slot.reap()  # Until it has gone it could still create files.
         if self.fetcher:
-            self._station.later(scratch.remove, upload_folder(work.folder))
+            self._station.later(disposal.remove, upload_folder(work.folder))
             if work.run.task.kind == "reduce":
                 self.fetcher.done_with(work.run.task.index)
         if not keep:
-            self._station.later(scratch.remove, work.folder)
+            self._station.later(disposal.remove, work.folder)
