@@ -19,10 +19,14 @@ PROJECT = {
     "package/.env": "private\n",
     "plain/tool.py": "",
     "unused.py": "",
+    "vendor/library/__init__.py": "",
+    "vendor/library-1.0.dist-info/RECORD": "",
     "output/part-00000": "",
     "script.py": """
 import json, sys, msgspec, loaded, plain.tool, output
 from fastmr import shipping
+sys.path.append(sys.path[0] + "/vendor")
+import library
 
 def mapper(key, value):
     def inner():
@@ -52,6 +56,7 @@ def project(tmp_path):
 
 def test_the_modules_that_a_job_can_import_travel_and_nothing_else(project, tmp_path):
     left_behind = {"script.py", "unused.py", "package/.env", "output/part-00000"}
+    left_behind |= {name for name in PROJECT if name.startswith("vendor/")}
     assert names_in(bundle_of(project), tmp_path / "host") == PROJECT.keys() - left_behind
 
 

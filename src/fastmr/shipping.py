@@ -10,6 +10,7 @@ import os
 import sys
 from collections.abc import Iterable, Iterator
 from contextlib import suppress
+from functools import cache, lru_cache
 from importlib.machinery import ModuleSpec, all_suffixes
 from importlib.util import find_spec
 from types import CodeType
@@ -102,11 +103,16 @@ def _own_modules(program: object) -> dict[str, str]:
         seen.add(name := waiting.pop())
         files = _module_files(name)
         paths.update(files)
-        for path in files.values():
-            if path.endswith(".py"):
-                with suppress(SyntaxError, ValueError):  # The job cannot import such a file here either.
-                    waiting.update(_imports(compile(_read(path), path, "exec", dont_inherit=True)))
+        waiting.update(*(_imports_in(_read(path)) for path in files.values() if path.endswith(".py")))
     return paths
+
+
+@lru_cache(4096)
+def _imports_in(source: bytes) -> frozenset[str]:
+    try:
+        return frozenset(_imports(compile(source, "<shipped>", "exec", dont_inherit=True)))
+    except (SyntaxError, ValueError):  # The job cannot import such a file here either.
+        return frozenset()
 
 
 def _module_files(name: str) -> dict[str, str]:
@@ -130,7 +136,19 @@ def _module_files(name: str) -> dict[str, str]:
 
 
 def is_own(path: str) -> bool:
-    return _INSTALLED.isdisjoint(path.split(os.sep)) and not path.startswith(os.path.dirname(os.__file__) + os.sep)
+    """Whether a module's file or a package's folder is the user's, rather than installed on every host."""
+    if path.startswith(os.path.dirname(os.__file__) + os.sep) or not _INSTALLED.isdisjoint(path.split(os.sep)):
+        return False
+    return not _holds_distributions(os.path.dirname(path))
+
+
+@cache
+def _holds_distributions(folder: str) -> bool:
+    """True of the target of `pip install --target`, whose packages would break if copied one by one."""
+    try:
+        return any(name.endswith(".dist-info") for name in os.listdir(folder))
+    except OSError:
+        return False
 
 
 def _tree(name: str, path: str, *, package: bool = False) -> Iterator[tuple[str, str]]:

@@ -37,6 +37,16 @@ def test_workers_join_before_and_during_the_job_and_exit_with_it(cluster, job):
     assert parts(job.output) == job.local_parts()
 
 
+def test_waiting_workers_learn_of_a_job_that_was_over_at_once(cluster):
+    workers = [worker(host, "--wait", 60) for host in cluster.hosts]
+    for host in cluster.hosts:  # The kernel counts the calls that were refused.
+        wait_for(lambda host=host: "TcpAttemptFails" in host.run("nstat", "-as").stdout, "a first call")
+    (cluster.shared / "empty").touch()
+    cluster.driver.run(*FASTMR, "sort", "empty", "-o", "out", "--listen", ADDRESS, env=SECRET)
+    for process in workers:
+        finish(process)
+
+
 def test_the_driver_may_work_too_and_workers_may_share_a_name(cluster, job):
     job.set("hold-map")
     listen(job, workers=1)

@@ -39,7 +39,7 @@ def make_environment(host, lines=None):
 def test_survey_of_good_hosts(cluster):
     rows, advice = survey(cluster, "h1:3 scratch=~/a,$TMPDIR/b\nh2 port=7000\nlocalhost\n", status=0)
     assert advice == ""
-    assert list(rows) == ["h1", "h2", "localhost"]
+    assert list(rows) == ["h1", "h2/7000", "localhost"]
     assert all(row.startswith(f"ready {__version__} 3.{sys.version_info.minor} ") for row in rows.values())
     assert rows["h1"].split()[4] == "3"
     assert f"GB in {cluster.disk}/home/a" in rows["h1"]
@@ -49,19 +49,20 @@ def test_survey_of_good_hosts(cluster):
 def test_survey_says_what_to_fix(cluster):
     empty = make_environment(cluster.hosts[0])
     old = make_environment(cluster.hosts[1], ["import fastmr; fastmr.__version__ = '0.0.1'"])
-    stranger, cramped = cluster.add_host(), cluster.add_host()
+    cluster.add_host()
+    cluster.add_host()
     (cluster.driver.files / "home/.ssh/config").write_text(
-        f"IdentityFile {cluster.root}/key\nHost {stranger.name}\nUserKnownHostsFile /dev/null\n"
+        f"IdentityFile {cluster.root}/key\nHost h3\nUserKnownHostsFile /dev/null\n"
     )
     cases = {
         "h1": (empty, "not ready", "fastmr is not installed for ./my env/bin/python"),
         "h2": (old, "not ready", f"fastmr 0.0.1 and the driver has {__version__}"),
-        stranger.name: ("", "unreachable", "Run `ssh h3` once"),
-        cramped.name: ("scratch=/proc/none port=22 memory=900TB", "not ready", "cannot write to /proc/none"),
+        "h3": ("", "unreachable", "Run `ssh h3` once"),
+        "h4": ("scratch=/proc/none memory=900TB", "not ready", "cannot write to /proc/none"),
         "ann@h1": ("", "unreachable", "make `ssh -l ann h1` work with a key"),
         "nowhere": ("", "unreachable", "Check the spelling"),
     }
-    rows, advice = survey(cluster, "".join(f"{name} {case[0]}\n" for name, case in cases.items()), status=1)
+    rows, advice = survey(cluster, "".join(f"{name} {case[0]}\n" for name, case in cases.items()) + "h4 port=22", 1)
     for name, (_, state, cure) in cases.items():
         assert rows[name].startswith(state)
         assert any(line.startswith(f"{name}: ") and cure in line for line in advice.splitlines()), advice
@@ -72,7 +73,7 @@ def test_survey_says_what_to_fix(cluster):
 def test_survey_finds_a_firewall_between_hosts(cluster):
     cluster.hosts[0].cut_off(cluster.hosts[1])
     _, advice = survey(cluster, "h1\nh2 port=7000\n", status=1)
-    assert f"h2: h1 cannot connect to it at {cluster.hosts[1].address}, port 7000" in advice
+    assert f"h2/7000: h1 cannot connect to it at {cluster.hosts[1].address}, port 7000" in advice
 
 
 def test_aliases_login_noise_and_names_that_resolve_to_the_loopback(cluster, job):
@@ -86,6 +87,15 @@ def test_aliases_login_noise_and_names_that_resolve_to_the_loopback(cluster, job
     job.start("first:1\nh2:1\ndriver:1")
     job.map_on("h1", "h2", "driver")
     job.succeeds()
+
+
+def test_sshd_on_another_port_in_either_spelling(cluster, job):
+    with (cluster.driver.files / "home/.ssh/config").open("a") as config:
+        config.write("Port 23\n")
+    job.stop_at_reduce("h1:1 ssh_port=22\nh2:1 port=22")
+    job.clear("hold-reduce")
+    job.succeeds()
+    assert survey(cluster, "h1 port=22\nh2\n", status=1)[1].startswith("h2: ssh: connect to host h2 port 23")
 
 
 def test_python_at_another_path(cluster, job):

@@ -40,17 +40,15 @@ def test_comments_blank_lines_and_line_ends(read, end):
 
 
 def test_repeated_hosts_add_up_as_in_a_node_file(read):
-    hosts = read("a\nb:2\nA\na\nb slots=3 port=9\nb ssh_port=2222")
-    assert [(host.label, host.slots, host.port) for host in hosts] == [
-        ("a", 3, None),
-        ("b", 5, 9),
-        ("b/2222", None, None),
-    ]
+    hosts = read("a\nb:2\nA\na\nb slots=3 python=p\nb ssh_port=2222\nb port=2223")
+    assert [(host.label, host.slots) for host in hosts] == [("a", 3), ("b", 5), ("b/2222", None), ("b/2223", None)]
+    assert hosts[1].python == "p"
 
 
 def test_only_this_user_on_this_machine_is_local(read):
-    hosts = read("localhost:2\n127.0.0.1\nann@localhost\nlocalhost ssh_port=2222\nnode")
-    assert [host.is_local for host in hosts] == [True, True, False, False, False]
+    hosts = read("localhost:2\n127.0.0.1:1\nann@localhost\nlocalhost ssh_port=2222\nnode")
+    assert [host.is_local for host in hosts] == [True, False, False, False]
+    assert hosts[0].slots == 3
 
 
 @pytest.mark.parametrize(
@@ -71,13 +69,13 @@ def test_only_this_user_on_this_machine_is_local(read):
         ("b python= slots=2", "python= needs a value"),
         ("b python='open", "No closing quotation"),
         ("b address=x;y", "address must be"),
-        ("a port=2", "an earlier line gives a another port="),
+        ("a python=q", "an earlier line gives a another python="),
         pytest.param("b" * 5000, "longer than", id="long"),
     ],
 )
 def test_a_mistake_names_its_line(read, line, cause):
     with pytest.raises(UsageError, match=rf"hosts\.txt, line 3: .*{cause}"):
-        read(f"a port=1\n\n{line}\n")
+        read(f"a python=p\n\n{line}\n")
 
 
 def test_unusable_files(read, tmp_path):

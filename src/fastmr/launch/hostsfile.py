@@ -43,12 +43,13 @@ class Host(Struct, kw_only=True):
     @property
     def label(self) -> str:
         """What messages call the host; no two hosts in a file share it."""
-        return (f"{self.user}@" if self.user else "") + self.name + (f"/{self.ssh_port}" if self.ssh_port else "")
+        port = self.ssh_port or self.port
+        return (f"{self.user}@" if self.user else "") + self.name + (f"/{port}" if port else "")
 
     @property
     def is_local(self) -> bool:
         """Whether it is this machine and this user, so that it needs no ssh."""
-        return self.label.lower() in ("localhost", "127.0.0.1", "::1")
+        return self.name.lower() in ("localhost", "127.0.0.1", "::1") and not (self.user or self.ssh_port)
 
     def settings(self, address: str | None = None) -> HostSettings:
         """`address` is where ssh found the host."""
@@ -70,7 +71,7 @@ def read_hosts(path: str | os.PathLike[str]) -> list[Host]:
     for number, line in enumerate(text.split("\n"), 1):
         try:
             if host := _parse_line(line.partition("#")[0]):
-                key = host.label.lower()
+                key = "localhost" if host.is_local else host.label.lower()
                 hosts[key] = _merge(hosts[key], host) if key in hosts else host
         except (ValueError, UsageError) as error:
             raise UsageError(f"{path}, line {number}: {str(error).rstrip('.')}.") from None

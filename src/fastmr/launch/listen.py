@@ -18,6 +18,9 @@ from fastmr.wire.auth import Refused
 
 Address = tuple[str, int]
 
+_RETRY_SECONDS = 0.2
+_FAREWELL_SECONDS = 1
+
 
 def parse_address(text: str, option: str) -> Address:
     host, colon, port = text.rpartition(":")
@@ -36,23 +39,39 @@ def shared_secret(option: str) -> bytes:
     )
 
 
+class _SocketLink(Link):
+    """It is in `open_links` until it is closed."""
+
+    def __init__(self, connection: socket.socket, settings: HostSettings, open_links: set[Link]) -> None:
+        self.driver_address = connection.getsockname()[0]
+        fd = connection.detach()
+        super().__init__(settings, fd, fd)
+        self._open_links = open_links
+        open_links.add(self)
+
+    def close(self, restart: bool) -> None:
+        super().close(restart)
+        self._open_links.discard(self)
+
+
 class Listener:
     """Accepts agents until it is stopped. An empty host means every IPv4 interface, and port 0 any free port."""
 
     def __init__(self, address: Address) -> None:
-        host, port = address
+        host, port = self.address = address
         try:
-            family, *_, resolved = socket.getaddrinfo(host or "0.0.0.0", port, type=socket.SOCK_STREAM)[0]
-            self._family, self._resolved = family, resolved
+            family, *_, place = socket.getaddrinfo(host or "0.0.0.0", port, type=socket.SOCK_STREAM)[0]
         except (OSError, UnicodeError) as error:
             raise UsageError(f"Cannot listen on {host}: {error}. Give an address of this machine.") from None
-        self.loopback = ip_address(resolved[0]).is_loopback
-        self.address = address
+        self._family, self._place = family, place
+        self.loopback = ip_address(place[0]).is_loopback
+        self.links: set[Link] = set()
+        self._opened = 0.0
         self._running: tuple[threading.Thread, socket.socket] | None = None
 
     def start(self, arrivals: Arrivals) -> None:
         try:
-            server = socket.create_server(self._resolved, family=self._family, backlog=socket.SOMAXCONN)
+            server = socket.create_server(self._place, family=self._family, backlog=socket.SOMAXCONN)
         except OSError as error:
             host, port = self.address
             reason = os.strerror(error.errno or 0)
@@ -60,21 +79,27 @@ class Listener:
                 f"Cannot listen on {host}:{port}: {reason}. Give an address of this machine and a free port."
             ) from None
         self.address = server.getsockname()[:2]
+        self._opened = time.monotonic()
         bell, rope = socket.socketpair()
         thread = threading.Thread(target=self._accept, args=(server, bell, arrivals), name="fastmr-listen", daemon=True)
         self._running = thread, rope
         thread.start()
 
     def stop(self) -> None:
+        """However short the job was, let the workers that were waiting for it learn that it is over."""
+        time.sleep(max(self._opened + 2 * _RETRY_SECONDS - time.monotonic(), 0))
+        self.close()
+        deadline = time.monotonic() + _FAREWELL_SECONDS
+        while self.links and time.monotonic() < deadline:
+            time.sleep(0.01)
+
+    def close(self) -> None:
         if self._running:
             thread, rope = self._running
             self._running = None
             with rope:
                 rope.send(b".")
                 thread.join()
-
-    def link(self, settings: HostSettings, fd: int) -> Link:
-        return Link(settings, fd, fd)
 
     def _accept(self, server: socket.socket, bell: socket.socket, arrivals: Arrivals) -> None:
         with server, bell:
@@ -91,10 +116,7 @@ class Listener:
                     continue
                 # A run that only this machine can join opens no port beyond it.
                 settings = HostSettings(peer[0], address=self.address[0] if self.loopback else None)
-                own = connection.getsockname()[0]
-                link = self.link(settings, connection.detach())
-                link.driver_address = own
-                arrivals.connected(link)
+                arrivals.connected(_SocketLink(connection, settings, self.links))
 
 
 def join(address: Address, secret: bytes, settings: HostSettings, wait: float) -> None:
@@ -119,12 +141,11 @@ def join(address: Address, secret: bytes, settings: HostSettings, wait: float) -
         except Refused as error:
             raise UsageError(f"Cannot join {driver}: {error}.") from None
         except (OSError, UnicodeError) as error:
-            waited = time.monotonic() - started
-            if waited >= wait:
+            if time.monotonic() - started >= wait:
                 raise UsageError(
                     f"Could not reach {driver} in {wait:g} s: {error}. Its job may be over; if not, check the "
                     "address against its --listen, or give it more time with --wait."
                 ) from None
-            time.sleep(min(0.02 + waited / 20, 1))
+            time.sleep(_RETRY_SECONDS)
     if status:
         raise JobError(f"The connection to {driver} was lost before the job ended.")

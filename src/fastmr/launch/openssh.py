@@ -5,13 +5,14 @@ line holds nothing of the job: the secret and all settings travel through the co
 """
 
 import os
+import resource
 import shlex
 import subprocess
 import sys
 import threading
 from contextlib import suppress
 
-from msgspec import DecodeError, json
+from msgspec import DecodeError, json, structs
 
 from fastmr.launch.hostsfile import Host
 from fastmr.launch.remote import GREETING, Greeting, read_line
@@ -21,6 +22,8 @@ from fastmr.wire.channel import Channel
 CONNECT_SECONDS = 30
 _MAX_NOISE_LINES = 1000
 _NO_FASTMR = 97
+_SSH_FAILED = 255
+_REFUSED = "Connection refused"
 
 # Both are one line without "!", so that they pass through any login shell, csh included.
 _START = (
@@ -39,7 +42,7 @@ _CURES = {
     "Host key verification failed": "Run `{ssh}` once, and check the key that it shows.",
     "Permission denied (": "No password can be typed: make `{ssh}` work with a key (ssh-copy-id, ssh-add).",
     "Could not resolve hostname": "Check the spelling, or give the name a HostName in ~/.ssh/config.",
-    "Connection refused": "Start sshd there, or give its port as ssh_port= (port= is that of the shuffle).",
+    _REFUSED: "Start sshd there, or give its port as ssh_port=.",
 }
 
 
@@ -47,6 +50,9 @@ class Connection:
     """A running ssh. One thread uses it; `abort` may come from any."""
 
     def __init__(self, host: Host) -> None:
+        self._start(host)
+
+    def _start(self, host: Host) -> None:
         self.host = host
         command = ["sh", "-c", _TRY_EACH, "sh", _START, *_pythons(host)]
         if host.is_local:
@@ -77,14 +83,22 @@ class Connection:
             problem = "its login scripts print without end"
         except (OSError, DecodeError) as error:
             problem = str(error)
-        raise ConnectionError(self.explain() or f"{problem}. Try `{self._by_hand()}`.")
+        problem = self.explain() or f"{problem}. Try `{self._by_hand()}`."
+        if _REFUSED in problem and self.host.port and not self.host.ssh_port:
+            # In a file written for Open MPI, port= is that of sshd.
+            self.close()
+            self._start(structs.replace(self.host, ssh_port=self.host.port, port=None))
+            return self.greeting()
+        raise ConnectionError(problem)
 
     def explain(self) -> str:
-        """Why the connection ended and what to do, or nothing if that is not known."""
-        with suppress(subprocess.TimeoutExpired):
-            self._process.wait(0.5)
-            self._listener.join(0.5)
-        if self._process.returncode == _NO_FASTMR:
+        """Why ssh has ended and what to do, or nothing if it still runs."""
+        try:
+            status = self._process.wait(0.5)
+        except subprocess.TimeoutExpired:
+            return ""
+        self._listener.join(0.5)
+        if status == _NO_FASTMR:
             wanted = versions()
             return (
                 f"fastmr is not installed for {' or '.join(_pythons(self.host))}. Install fastmr {wanted['fastmr']} "
@@ -93,13 +107,15 @@ class Connection:
         text = self._stderr.decode(errors="replace")
         lines = ["".join(filter(str.isprintable, line)).strip() for line in text.splitlines()]
         said = " ".join([line for line in lines if line][-3:])
+        if status != _SSH_FAILED:
+            return f"{'ssh' if status < 0 else 'its agent'} ended with status {status}. {said}".rstrip()
         if cure := next((cure for symptom, cure in _CURES.items() if symptom in text), None):
             return f"{said.rstrip('.')}. {cure.format(name=self.host.name, ssh=self._by_hand())}"
         return said
 
     def logged_in(self) -> bool:
         """After `explain`: whether it was the command that failed, and not ssh."""
-        return self._process.returncode not in (None, 255)
+        return self._process.returncode not in (None, _SSH_FAILED)
 
     def abort(self) -> None:
         self.channel.interrupt("the run has ended")
@@ -119,6 +135,14 @@ class Connection:
         with self._process.stderr as stream:
             while data := os.read(stream.fileno(), 65536):
                 self._stderr = (self._stderr + data)[-4096:]
+
+
+def make_room(connections: int) -> None:
+    """Each connection takes three descriptors, and the usual soft limit of 1,024 would stop at some 300 hosts."""
+    soft, hard = resource.getrlimit(resource.RLIMIT_NOFILE)
+    if 0 < soft < (wanted := 4 * connections + 512):
+        with suppress(ValueError, OSError):
+            resource.setrlimit(resource.RLIMIT_NOFILE, (min(wanted, hard) if hard > 0 else wanted, hard))
 
 
 def _login(host: Host) -> list[str]:

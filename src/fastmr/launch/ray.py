@@ -16,7 +16,7 @@ from typing import Any
 
 from fastmr.errors import UsageError
 from fastmr.launch import raynode
-from fastmr.launch.base import Arrivals, HostSettings, Link
+from fastmr.launch.base import Arrivals, HostSettings
 from fastmr.launch.listen import Listener, parse_address
 from fastmr.launch.ssh import MAX_RESTARTS
 
@@ -24,25 +24,6 @@ _CONNECT_SECONDS = 10
 _START_SECONDS = 300
 """How long Ray may take to start a task that fits, which includes building a runtime environment."""
 _NO_CLIENT = "Ray Client (ray://) cannot be used: run the driver on a node of the cluster, as `ray job submit` does."
-
-
-class _CountingListener(Listener):
-    """Knows whether any agent is connected."""
-
-    def __init__(self, host: str) -> None:
-        super().__init__((host, 0))
-        self.links: set[Link] = set()
-
-    def link(self, settings: HostSettings, fd: int) -> Link:
-        links = self.links
-
-        class CountedLink(Link):
-            def close(self, restart: bool) -> None:
-                links.discard(self)
-                super().close(restart)
-
-        links.add(link := CountedLink(settings, fd, fd))
-        return link
 
 
 class RayLauncher:
@@ -85,10 +66,10 @@ class RayLauncher:
                     cleanup.callback(ray.shutdown)
                 elif ray.util.client.ray.is_connected():
                     raise UsageError(_NO_CLIENT)
-                listener = _CountingListener(ray.util.get_node_ip_address())
+                listener = Listener((ray.util.get_node_ip_address(), 0))
                 listener.start(arrivals)
                 cleanup.callback(self._release)
-                cleanup.callback(listener.stop)
+                cleanup.callback(listener.close)
                 self._watch(listener, arrivals)
             except Exception as error:  # Ray's errors have no common base.
                 arrivals.failed("Ray", str(error))
@@ -110,7 +91,7 @@ class RayLauncher:
             ) from None
         ray.init(self._address, logging_level=logging.ERROR, log_to_driver=False)
 
-    def _watch(self, listener: _CountingListener, arrivals: Arrivals) -> None:
+    def _watch(self, listener: Listener, arrivals: Arrivals) -> None:
         import ray
         from ray._private.state import available_resources_per_node
 
@@ -191,9 +172,8 @@ class RayLauncher:
     def _release(self) -> None:
         import ray
 
-        if tasks := list(self._tasks.values()):
-            for task in ray.wait(tasks, num_returns=len(tasks), timeout=0.5)[1]:
-                ray.cancel(task, force=True)
+        for task in self._tasks.values():
+            ray.cancel(task)
 
 
 def _explain(error: Exception) -> str:

@@ -7,7 +7,7 @@ from queue import SimpleQueue
 
 from fastmr.launch.base import Arrivals, Link
 from fastmr.launch.hostsfile import Host
-from fastmr.launch.openssh import Connection
+from fastmr.launch.openssh import Connection, make_room
 from fastmr.launch.remote import Greeting, Request, write_line
 
 MAX_RESTARTS = 5
@@ -45,6 +45,7 @@ class SshLauncher:
         self._remaining = len(hosts)
 
     def start(self, arrivals: Arrivals) -> None:
+        make_room(len(self._hosts))
         for host in self._hosts:
             arrivals.expect(host.label)
         for host in self._hosts:

@@ -15,7 +15,7 @@ from msgspec import DecodeError, Struct, json
 
 from fastmr import capacity
 from fastmr.launch.hostsfile import Host
-from fastmr.launch.openssh import Connection
+from fastmr.launch.openssh import Connection, make_room
 from fastmr.launch.remote import Greeting, Request, expand, read_line, write_line
 from fastmr.wire.auth import versions
 from fastmr.wire.channel import Channel
@@ -48,6 +48,7 @@ class Finding(Struct):
 
 def survey(hosts: list[Host]) -> list[Finding]:
     """Examine all hosts at once."""
+    make_room(len(hosts))
     findings = [Finding(host) for host in hosts]
     with ThreadPoolExecutor(len(hosts)) as pool, ExitStack() as cleanup:
         connections = [Connection(host) for host in hosts]
@@ -71,7 +72,7 @@ def _describe(finding: Finding, connection: Connection) -> bool:
         for name, wanted in versions().items():
             if (found := greeting.versions.get(name)) != wanted:
                 finding.problems.append(f"It has {name} {found} and the driver has {wanted}. Install the same on both.")
-        write_line(connection.channel, Request(finding.host.settings(greeting.address)))
+        write_line(connection.channel, Request(connection.host.settings(greeting.address)))
         finding.facts = json.decode(read_line(connection.channel), type=Facts)
     except (OSError, DecodeError) as error:
         finding.problems.append((finding.greeting and connection.explain()) or str(error))
