@@ -3,7 +3,6 @@
 The listing stays in the process that made it. Tasks learn of their files from their splits.
 """
 
-import io
 import os
 from collections.abc import Iterable, Iterator
 from typing import IO, Any
@@ -30,11 +29,8 @@ _WINDOW = 8 << 10
 
 def open_file(path: str) -> IO[bytes]:
     """A seekable, buffered stream of a file on this host's disk or on another's."""
-    stream: Any = hooks.open_input.get()(path)
-    if stream is not None:
-        return io.BufferedReader(stream) if isinstance(stream, io.RawIOBase) else stream
     try:
-        return open(path, "rb")
+        return hooks.open_input.get()(path) or open(path, "rb")
     except (FileNotFoundError, PermissionError) as error:
         raise InputError(f"The input {path} cannot be opened: {error.strerror}.") from None
 

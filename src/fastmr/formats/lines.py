@@ -22,7 +22,8 @@ _SIGNATURES = {
     b"\x1f\x8b\x08": "gzip data. Add .gz to its name",
     b"\x28\xb5\x2f\xfd": "zstd data. Add .zst to its name",
     b"\xfd7zXZ\0": "xz data. Add .xz to its name",
-    b"PAR1\x15": "Parquet. Read it with fastmr.Parquet",
+    b"PAR1\x15": "Parquet. Read it with fastmr.Parquet (--input-format parquet)",
+    b"fastmrP\x01": "in the pairs format. Read it with fastmr.Pairs (--input-format pairs)",
     b"PK\x03\x04": "a zip archive or a spreadsheet. Unpack it, or save it as CSV",
 }
 

@@ -76,7 +76,8 @@ class Store:
         assert url is not None
         self._scheme += url["host"]
         # The path stays out of the URI, since names hold spaces, accents and wildcards that a URI may not.
-        self.filesystem, self._root = _connect(url.expand(r"\g<scheme>\g<user>\g<host>/\g<options>"))
+        uri = url.expand(r"\g<scheme>\g<user>\g<host>/\g<options>")
+        self.filesystem, self._root = _connect(uri, frozenset(os.environ.items()))
 
     def __reduce__(self) -> tuple[Any, ...]:
         """A store that was named by URL connects afresh on each host, with that host's credentials."""
@@ -133,7 +134,8 @@ def _arrow_filesystem(filesystem: Any) -> Any:
 
 
 @lru_cache(maxsize=32)
-def _connect(uri: str) -> tuple[Any, str]:
+def _connect(uri: str, _environment: object) -> tuple[Any, str]:
+    """A client is kept while the environment, from which it takes its endpoint and keys, stays the same."""
     from pyarrow import ArrowException, fs
 
     try:

@@ -42,10 +42,10 @@ def is_blank(row: bytes, dialect: Dialect) -> bool:
 
 def read_header(blocks: Iterable[Block], layout: Layout, dialect: Dialect, encoding: str, path: str) -> Header | None:
     """None if the file has no rows."""
-    top = list(islice(_filled_rows(blocks, layout.skip_rows, dialect), _TOP_ROWS))
-    if not top:
+    rows = _filled_rows(blocks, layout.skip_rows, dialect)
+    if (top := next(rows, None)) is None:
         return None
-    first = top[0].block
+    first = top.block
     if not layout.delimiter_given and not first.data.startswith(b"sep="):
         _check_delimiter(first, dialect, path)
     if not layout.header:
@@ -68,7 +68,13 @@ def read_header(blocks: Iterable[Block], layout: Layout, dialect: Dialect, encod
     while len(names) > 1 and not names[-1]:
         names.pop()
     names[0] = names[0] or "0"  # As pandas writes its index.
-    _check_names(names, top, dialect, path)
+    if len(names) == 1 or not all(names):
+        _refuse_title(names, [top, *islice(rows, _TOP_ROWS)], dialect, path)
+    if twice := repeated(names):
+        raise InputError(
+            f"{path}: the header names the column {twice[0]!r} more than once. Pass names=[...] to name the "
+            "columns yourself, and header=False too if the file has no header."
+        )
     if len(names) > 1 and not layout.strip_given and all(field.startswith(" ") for field in fields[1 : len(names)]):
         raise InputError(
             f"{path} has a space after each delimiter. Pass strip=True to drop the spaces around fields, "
@@ -77,18 +83,13 @@ def read_header(blocks: Iterable[Block], layout: Layout, dialect: Dialect, encod
     return Header(names, end, len(fields) - len(names))
 
 
-def _check_names(names: list[str], top: list[_Row], dialect: Dialect, path: str) -> None:
+def _refuse_title(names: list[str], top: list[_Row], dialect: Dialect, path: str) -> None:
     widths = [sum(map(bool, _fields(row.block, dialect))) for row in top]
-    if (len(names) == 1 and max(widths) > 1) or not all(names) or names[0].startswith("sep="):
+    if max(widths) > 1 or len(names) > 1:
         above = max(top[widths.index(max(widths))].number - 1, top[0].number)
         raise InputError(
             f"{path}: row {top[0].number}, which starts {names[0][:80]!r}, does not name every column. If it is a "
             f"title, pass skip_rows={above} to start below it. If it is the header, pass names=[...]."
-        )
-    if twice := repeated(names):
-        raise InputError(
-            f"{path}: the header names the column {twice[0]!r} more than once. Pass names=[...] to name the "
-            "columns yourself, and header=False too if the file has no header."
         )
 
 

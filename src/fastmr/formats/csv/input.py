@@ -12,6 +12,7 @@ from fastmr.formats.columns import name_list
 from fastmr.formats.compression import codec_of
 from fastmr.formats.files import MAX_RECORD_SIZE, WHOLE, FileInfo, Paths, whole_number
 from fastmr.formats.lines import LineInput
+from fastmr.formats.stores import explained
 
 if TYPE_CHECKING:
     import pyarrow as pa
@@ -140,6 +141,6 @@ class Csv(LineInput):
         if not self._reachable(file.path):
             return super()._split_file(file, file.size)
         dialect = self._dialect(file.path)
-        with self._open_raw(file.path) as stream:
+        with explained(f"{file.path} cannot be read"), self._open_raw(file.path) as stream:
             starts = [*row_starts(stream, file.size, split_size, dialect, file.path, self._max_record_size), file.size]
         return [Split(file.path, start, end - start) for start, end in pairwise(starts)]

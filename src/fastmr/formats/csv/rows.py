@@ -69,7 +69,7 @@ class Block:
         return self._outside(np.flatnonzero(self.bytes == character))
 
     def _outside(self, positions: Positions) -> Positions:
-        return positions[~self._inside[np.searchsorted(self._runs, positions)]]
+        return np.compress(~self._inside[np.searchsorted(self._runs, positions)], positions)
 
     def rows(self) -> tuple[Positions, Positions]:
         """Where each row starts and ends, without its LF, CRLF or CR. Empty rows count."""

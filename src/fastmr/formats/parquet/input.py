@@ -9,6 +9,7 @@ from fastmr.errors import InputError
 from fastmr.formats.base import Pair, Split
 from fastmr.formats.columns import missing_column, name_list, repeated
 from fastmr.formats.files import FileInfo, FileInput, Paths, open_file
+from fastmr.formats.stores import explained
 
 if TYPE_CHECKING:
     import pyarrow as pa
@@ -79,7 +80,7 @@ class Parquet(FileInput):
         size = max(file.size, 1)
         if size <= split_size or not self._reachable(file.path):
             return [Split(file.path, 0, size)]
-        with self._table(file.path) as table:
+        with explained(f"{file.path} cannot be read"), self._table(file.path) as table:
             metadata = table.metadata
         splits: list[Split] = []
         row = first_row = first_group = 0
