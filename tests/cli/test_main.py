@@ -26,6 +26,10 @@ def test_a_misspelt_command_gets_a_suggestion():
     assert "`fastmr sort`" in refusal("srot")
 
 
+def test_an_error_cannot_command_the_terminal(tmp_path):
+    assert "a\\x1b[2Jb" in refusal("sort", "a\x1b[2Jb", "-o", tmp_path / "out")
+
+
 @pytest.mark.parametrize("command", [*COMMANDS, "bench gen", "bench validate", "bench paper"])
 def test_every_command_has_help_and_every_flag_is_in_the_manual(command, capsys):
     with pytest.raises(SystemExit, match="0"):

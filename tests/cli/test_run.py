@@ -1,3 +1,6 @@
+import subprocess
+import sys
+
 import pytest
 from support.command import fastmr_command, refusal
 from support.gnu import joined_parts
@@ -60,6 +63,18 @@ def test_a_failing_mapper_shows_its_own_traceback_and_the_place():
     assert "ZeroDivisionError" in message
     assert "1 / offset" in message
     assert "in.txt" in message
+
+
+def test_pdb_opens_at_the_failure():
+    command = [sys.executable, "-m", "pdb", "-m", "fastmr", "run", "code/jobs.py:broken", "in.txt", "-o", "out"]
+    session = subprocess.run([*command, "--inline"], input=b"continue\np line.upper()\n", capture_output=True)
+    assert b"'B A'" in session.stdout
+
+
+def test_an_unforeseen_error_is_not_taken_for_a_negative_answer(tmp_path):
+    (tmp_path / "bad.py").write_text("import fastmr\njob = fastmr.Job()\nreader = lambda paths: 1 / 0\n")
+    done = fastmr_command("run", "bad.py", "in.txt", "--input-format", "reader", "-o", "out", status=2)
+    assert b"ZeroDivisionError" in done.stderr
 
 
 @pytest.mark.parametrize(

@@ -117,8 +117,11 @@ def _trial(name: str, seconds: float, output: Survey, report: Report) -> Trial:
 
 
 @contextmanager
-def prepared(size: int, parent: str | None, options: dict[str, Any], *, sorts: bool = True) -> Iterator[Bench]:
-    """A `Bench` of `size` bytes in a temporary folder under `parent`, if the disks have room for it."""
+def prepared(size: int, parent: str | None, options: dict[str, Any], shuffles: int = 1) -> Iterator[Bench]:
+    """A `Bench` of `size` bytes in a temporary folder under `parent`, if the disks have room for it.
+
+    `shuffles` is how many copies of the shuffle this machine may hold: 0 if nothing is sorted, 2 if it goes over TCP.
+    """
     if size < RECORD_SIZE:
         raise fastmr.UsageError(f"--size is less than one record of {RECORD_SIZE} bytes. Give a unit, as in 1GB.")
     checked = Options.parse(options)
@@ -126,10 +129,9 @@ def prepared(size: int, parent: str | None, options: dict[str, Any], *, sorts: b
         raise fastmr.UsageError("Sorting needs at least one reducer.")
     scratch = checked.scratch or (gettempdir(),)
     parent = parent or scratch[0]
-    needs = [(parent, 2.0 * size if sorts else size)]
-    if sorts:
-        # Map output is a little larger than the input, and a map that spills holds its share twice for a moment.
-        needs += [(folder, 1.2 * size / len(scratch)) for folder in scratch]
+    needs = [(parent, 2.0 * size if shuffles else size)]
+    # Map output is a little larger than the input, and a map that spills holds its share twice for a moment.
+    needs += [(folder, 1.2 * shuffles * size / len(scratch)) for folder in scratch]
     check_room(needs, "Lower --size, or choose another disk with --folder and --scratch.")
     with TemporaryDirectory(prefix="fastmr-bench-", dir=parent) as folder:
         yield Bench(os.path.abspath(folder), size // RECORD_SIZE, options)

@@ -36,7 +36,7 @@ def bench(parser: Parser) -> int | None:
     args, options = _parse_timed(parser)
     if args.only not in (None, "grep", "sort"):
         parser.error(f"expected one of grep, sort, {', '.join(SUBCOMMANDS)} as the first word, not {args.only!r}")
-    with _recorded(args, options, sorts=args.only != "grep") as (data, results):
+    with _recorded(args, options, shuffles=0 if args.only == "grep" else 1) as (data, results):
         for name, experiment in [("grep", data.grep), ("sort", data.sort)]:
             if args.only in (None, name):
                 results[name] = experiment()
@@ -59,7 +59,7 @@ def _paper(parser: Parser) -> None:
         if options.get("progress", True):
             print(f"{trial.name}: {wording.duration(trial.seconds)}, valid", file=sys.stderr)
 
-    with _recorded(args, options) as (data, results):
+    with _recorded(args, options, shuffles=2) as (data, results):
         found = run_experiments(data, args.runs, announce)
         results.update(msgspec.structs.asdict(found))
     print(f"\n{tables.beside_the_paper(found, data.size)}", flush=True)
@@ -80,9 +80,9 @@ def _parse_timed(parser: Parser) -> tuple[Namespace, dict[str, Any]]:
 
 
 @contextmanager
-def _recorded(args: Namespace, options: dict[str, Any], sorts: bool = True) -> Iterator[tuple[Bench, dict[str, Any]]]:
+def _recorded(args: Namespace, options: dict[str, Any], shuffles: int) -> Iterator[tuple[Bench, dict[str, Any]]]:
     """The generated input, and a dict whose content goes to the `--json` file."""
-    with prepared(parse_size(args.size, "--size", base=1000), args.folder, options, sorts=sorts) as data:
+    with prepared(parse_size(args.size, "--size", base=1000), args.folder, options, shuffles) as data:
         checksum = f"{data.survey.checksum:x}"
         print(
             f"input: {wording.count(data.records, 'record')}, {wording.size(data.size)}, checksum {checksum}",

@@ -6,6 +6,7 @@ calls `parse()`, and returns an exit status or None. Only the chosen module is i
 Exit status: 0 success, 1 a negative answer (such as no match), 2 an error, 128 + N stopped by signal N.
 """
 
+import gc
 import os
 import signal
 import sys
@@ -65,11 +66,27 @@ def main(argv: Sequence[str] | None = None) -> int:
     except KeyboardInterrupt as stop:
         print("fastmr: interrupted", file=sys.stderr)
         return 128 + (signal.SIGTERM if isinstance(stop, Terminated) else signal.SIGINT)
-    except (Error, OSError) as error:
-        print("\n".join([f"fastmr: {error}", *getattr(error, "__notes__", ())]), file=sys.stderr)
+    except Exception as error:
+        if sys.orig_argv[1:3] == ["-m", "pdb"]:
+            raise
+        _explain(error)
         return 2
     finally:
         signal.signal(signal.SIGTERM, previous)
+        if argv is None:
+            gc.freeze()  # The process is about to end, and a last collection would take a tenth of a small job's time.
+
+
+def _explain(error: Exception) -> None:
+    from traceback import format_exception
+
+    from fastmr.status.wording import printable
+
+    if isinstance(error, Error | OSError):
+        text = "\n".join([f"fastmr: {error}", *getattr(error, "__notes__", ())])
+    else:
+        text = "".join(format_exception(error)).rstrip()
+    print(printable(text), file=sys.stderr)
 
 
 def _terminate(*_: object) -> None:
