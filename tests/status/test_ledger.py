@@ -72,6 +72,12 @@ def test_time_by_activity_adds_up_to_the_timeline(run):
     assert report["time"]["wasted"] == 1.25 + 0.5 + 1 + 1.75
 
 
+def test_slots_that_wait_for_fetches_after_the_last_map_are_time_spent_on_the_shuffle(run):
+    run.begin(2, 2).start("map", 0).start("map", 1, slot=1).at(1).commit("map", 0).at(2).commit("map", 1)
+    run.at(6).monitor.shuffled(MB)
+    assert run.at(7).task("reduce", 0).at(11).task("reduce", 1).finish()["time"]["shuffle"] == 5 + 3
+
+
 def test_c3_sets_all_tasks_against_the_slowest_of_each_phase(run):
     run.begin(3, 2).task("map", 0, 1).task("map", 1, 3).task("map", 2, 2).task("reduce", 0, 1).task("reduce", 1, 2)
     figures = {"serial_seconds": 9, "slowest_map_seconds": 3, "slowest_reduce_seconds": 2, "speedup_limit": 1.8}

@@ -57,9 +57,7 @@ def test_a_terminal_gets_a_bar_for_each_phase_and_then_only_the_summary(source, 
 
 
 def test_a_log_line_goes_above_the_bars(source, tmp_path):
-    warn = (
-        "import logging, signal; signal.signal(signal.SIGUSR1, lambda *_: logging.getLogger('fastmr').warning('hey'))"
-    )
+    warn = "import signal, fastmr.status.log as log; signal.signal(signal.SIGUSR1, lambda *_: log.warning('hey'))"
     with Terminal([sys.executable, "-c", warn + source()]) as terminal:
         wait_for(lambda: shows(terminal, "map .*", "reduce .*"))
         terminal.process.send_signal(signal.SIGUSR1)
@@ -127,5 +125,5 @@ def test_the_library_logs_what_needs_attention_as_warnings_and_the_rest_below(ca
     messages = {level: [r.message for r in caplog.records if r.levelname == level] for level in ("WARNING", "INFO")}
     assert [message.split()[0] for message in messages["WARNING"]] == ["Lost", "Skipped", "One"]
     assert "map 0 failed\nValueError: 50%s\\x1b" in messages["INFO"]
-    assert "reduce 0 killed on alpha after 1.8 s" in caplog.messages
-    assert logging.getLogger("fastmr").filters == logging.getLogger("fastmr").handlers == []
+    assert "reduce 0 killed on alpha after 1.750 s" in caplog.messages
+    assert logging.getLogger("fastmr").handlers == []

@@ -90,6 +90,8 @@ class Ledger:
         if books.start is None:
             books.start = now
         host.running += 1
+        if task.kind == "reduce" and role == "first":
+            self.round.waited(max(host.joined, self._timeline.free_since(host_name, slot)), now)
 
     def attempt_progress(self, kind: Kind, index: int, number: int, progress: Progress, now: float) -> None:
         books = self.round.books[kind]

@@ -58,6 +58,12 @@ class RoundBooks:
         self._fetched += nbytes
         self._chart_shuffle(now, now)
 
+    def waited(self, since: float, now: float) -> None:
+        """A reduce gets a slot only once its input has arrived, so a slow shuffle shows as idle slots."""
+        if self._fetched:
+            since = max(since, self.books["map"].last_commit or self.start)
+            self.books["reduce"].spend({"shuffle": max(0.0, now - since)})
+
     def _chart_shuffle(self, since: float, now: float) -> None:
         """Bytes are shuffled when they are fetched or, if they never leave their host, when they are merged."""
         arrived = max(self._fetched, self._merged)

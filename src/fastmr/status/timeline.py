@@ -35,6 +35,10 @@ class Timeline:
         if self._count > self._limit:
             self._condense(span.end)
 
+    def free_since(self, host: str, slot: int) -> float:
+        spans = self._lanes.get((host, slot))
+        return spans[-1].end if spans else 0.0
+
     def mark_redone(self, host: str, slot: int, kind: Kind, start: float) -> None:
         """Note that the output of the attempt that began then has been lost."""
         spans = self._lanes[host, slot]

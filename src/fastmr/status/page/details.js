@@ -1,6 +1,7 @@
 // The lists further down: hosts, counters, rounds, skipped records, and the attempts with their logs.
 
 const wentWrong = (attempt) => attempt.outcome === "failed" || attempt.outcome === "lost";
+const byName = (a, b) => a.name.localeCompare(b.name, "en", { numeric: true });
 const failures = (value) => el(value ? "span.bad" : "span.faint", number(value));
 
 function obituary(host) {
@@ -13,7 +14,7 @@ function obituary(host) {
 }
 
 function drawHosts(report) {
-  const lostFirst = [...report.hosts].sort((a, b) => (a.lost === null) - (b.lost === null));
+  const lostFirst = [...report.hosts].sort((a, b) => (a.lost === null) - (b.lost === null) || byName(a, b));
   const [hosts, more] = shorten("hosts", lostFirst, 12);
   const rows = hosts.flatMap((host) => [
     [

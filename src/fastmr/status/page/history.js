@@ -29,7 +29,7 @@ function lookOf(span) {
 function timeAxis(report, width) {
   const ahead = Math.min(report.seconds_left ?? 0, report.seconds);
   const end = Math.max(report.seconds + ahead, 0.001);
-  const step = TICKS.find((tick) => (tick / end) * width >= 64) ?? 86400 * Math.ceil(end / 86400 / 4);
+  const step = TICKS.find((tick) => (tick / end) * width >= Math.max(46, width / 14)) ?? 86400 * Math.ceil(end / 86400 / 4);
   const ticks = Array.from({ length: Math.floor(end / step) + 1 }, (_, index) => index * step);
   const [unit, name] = step >= 3600 ? [3600, "h"] : step >= 60 ? [60, "min"] : [1, "s"];
   const x = (time) => +((time / end) * width).toFixed(1);
@@ -91,7 +91,7 @@ function rateChart(report, flow, axis) {
       lost > 0 && el("", `${size(lost)} lost, to be done again`),
     ];
   });
-  return [el(".label", el("b", FLOWS[flow]), el("span", `peak ${size(peak)}/s`)), plot];
+  return [el(".label", el("b", FLOWS[flow]), el("span", "peak ", el("span.num", `${size(peak)}/s`))), plot];
 }
 
 function describeSpan(span, lane) {

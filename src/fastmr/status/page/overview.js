@@ -121,7 +121,7 @@ function drawBalance(report) {
     return [heading("Partitions and skew"), el("p.faint", why), path];
   }
   const sizes = skew.partition_bytes;
-  const keys = skew.heavy_keys.slice(0, 3).map((key) =>
+  const keys = skew.heavy_keys.filter((key) => key.share >= 0.001).slice(0, 3).map((key) =>
     [el("code", key.key), number(key.partition), size(key.size), percent(key.share)]);
   return [
     heading("Partitions and skew", `the largest is ${skew.ratio.toFixed(1)}× the mean`),
