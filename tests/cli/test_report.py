@@ -25,7 +25,7 @@ def test_it_tells_the_whole_story(tmp_path):
         "map 3 3 2 0 4.2 s",
         "user code 2.1 s 24%",
         "--profile",
-        "more than 2.1 times as fast",
+        "a speed-up of at most 2.1",
         "beta text was lost at 1.5 s: reason text. It was running map 2.",
         "map.input_records 300",
         "/data/text, offset 17: ValueError: text record text",

@@ -99,7 +99,7 @@ def test_stuck_clients_hold_up_neither_the_job_nor_other_clients_nor_its_end(por
         with Script(status=port) as run:
             run.begin(1, 0).task("map", 0, stdout="\0" * 2 * MB).finish()
             never_read = b"GET /attempts/1.json HTTP/1.0\r\nHost: localhost\r\n\r\n"
-            for sent in [b"", b"GET / HT", b"\xff" * 100, never_read] * 3:
+            for sent in [b"", b"GET / HT", b"\xff" * 100] * 30 + [never_read] * 3:
                 clients.enter_context(socket.create_connection(("127.0.0.1", port))).sendall(sent)
             assert json.loads(get(port, "/status.json").body)["state"] == "succeeded"
             assert eventful(run)["state"] == "succeeded"

@@ -14,6 +14,7 @@ from threading import Condition, Event, Lock, Thread
 from fastmr.errors import UsageError
 
 MOST_CLIENTS = 64
+"""Beyond that, the oldest are dropped."""
 FRESH_SECONDS = 0.1
 FAREWELL_SECONDS = 0.25
 """How long the end of the job waits for open pages to take the last snapshot."""
@@ -24,6 +25,13 @@ def _address(status: int | str) -> tuple[str, int]:
     if not port.isdecimal() or int(port) > 65535:
         raise UsageError(f"status must be a port, or HOST:PORT such as 0.0.0.0:8080, not {status!r}.")
     return host.strip("[]") or "127.0.0.1", int(port)
+
+
+def _hang_up(clients: list[socket.socket]) -> None:
+    """Wake the threads that serve them, which then close them."""
+    for client in clients:
+        with suppress(OSError):
+            client.shutdown(socket.SHUT_RDWR)
 
 
 class StatusServer:
@@ -47,7 +55,7 @@ class StatusServer:
         self._alarm, self._bell = socket.socketpair()
         self._acceptor = Thread(target=self._accept, name="fastmr-status", daemon=True)
         self._closing = Event()
-        self._clients: set[socket.socket] = set()
+        self._clients: list[socket.socket] = []
         self._followers: set[socket.socket] = set()
         self._roster = Condition()
         self._cache_lock = Lock()
@@ -86,9 +94,7 @@ class StatusServer:
             own.close()
         with self._roster:
             self._roster.wait_for(lambda: not self._followers, FAREWELL_SECONDS)
-            for client in self._clients:
-                with suppress(OSError):
-                    client.shutdown(socket.SHUT_RDWR)
+            _hang_up(self._clients)
 
     def _accept(self) -> None:
         with selectors.DefaultSelector() as selector:
@@ -102,10 +108,8 @@ class StatusServer:
                     self._closing.wait(0.05)
                     continue
                 with self._roster:
-                    if len(self._clients) >= MOST_CLIENTS:
-                        client.close()
-                        continue
-                    self._clients.add(client)
+                    self._clients.append(client)
+                    _hang_up(self._clients[:-MOST_CLIENTS])
                 Thread(target=self._serve, args=[client], name="fastmr-status-client", daemon=True).start()
 
     def _serve(self, client: socket.socket) -> None:

@@ -17,10 +17,12 @@ _VERBS = {"running": "is running, for", "succeeded": "finished in", "failed": "f
 def headline(report: Report) -> str:
     """How the latest round went."""
     last = report.rounds[-1]
-    subject = report.name if last.number == 1 else f"{report.name} (round {last.number})"
+    subject, took = report.name, duration(last.seconds)
+    if last.number > 1:
+        subject, took = f"Round {last.number}, {subject},", f"{took} ({duration(report.seconds)} in all)"
     pace = f" ({size(last.input_bytes / last.seconds)}/s)" if last.seconds and last.input_bytes >= 1e6 else ""
     return (
-        f"{subject} {_VERBS.get(report.state, 'was interrupted after')} {duration(last.seconds)}: "
+        f"{subject} {_VERBS.get(report.state, 'was interrupted after')} {took}: "
         f"read {size(last.input_bytes)}{pace}, wrote {count(report.counters.get('output.records', 0), 'record')} "
         f"({size(last.output_bytes)})"
     )
@@ -102,7 +104,6 @@ def _rounds(report: Report, most: int | None) -> Iterator[str]:
             rows.append([one.number, one.name, duration(one.seconds), sum(t.done for t in one.tasks.values()), *sizes])
         yield from _table(rows, "><>>>>>")
         yield from _more(len(report.rounds), most, "round")
-        yield f"{count(len(report.rounds), 'round')} took {duration(report.seconds)}."
 
 
 def _time(report: Report) -> Iterator[str]:
@@ -119,8 +120,8 @@ def _balance(report: Report) -> Iterator[str]:
         path = report.c3
         yield _wrapped(
             f"One after another the tasks take {duration(path.serial_seconds)}; the slowest map and the slowest reduce "
-            f"take {duration(path.slowest_map_seconds + path.slowest_reduce_seconds)}. So, with these tasks, no number "
-            f"of slots is more than {path.speedup_limit:,.1f} times as fast as one."
+            f"take {duration(path.slowest_map_seconds + path.slowest_reduce_seconds)}. That allows a speed-up of at "
+            f"most {path.speedup_limit:,.1f}, however many slots there are."
         )
     if (skew := report.skew) is None:
         return

@@ -42,13 +42,13 @@ function drawRunning(report) {
 }
 
 function drawCounters(report) {
-  const builtIn = ([name]) => /^(map|shuffle|spill|reduce|output|skipped)\./.test(name);
-  const ownFirst = Object.entries(report.counters).sort((a, b) => builtIn(a) - builtIn(b));
-  const [counters, more] = shorten("counters", ownFirst, 40);
-  const row = (counter) => [el(builtIn(counter) ? "code" : "code.own", counter[0]), number(counter[1])];
+  const builtIn = (name) => /^(map|shuffle|spill|reduce|output|skipped)\./.test(name);
+  const ownFirst = Object.entries(report.counters).sort(([a], [b]) => builtIn(a) - builtIn(b));
+  const [counters, more] = shorten("counters", ownFirst, 60);
+  const row = ([name, value]) => el("li", el(builtIn(name) ? "code" : "code.own", name), el("span.num", number(value)));
   return [
     heading("Counters", report.state === "running" && "running tasks included"),
-    counters.length ? table(["Name", ">Value"], counters.map(row)) : el("p.faint", "Nothing has been counted yet."),
+    counters.length ? el("ul.counters", counters.map(row)) : el("p.faint", "Nothing has been counted yet."),
     more,
   ];
 }
@@ -84,8 +84,8 @@ function drawSkipped(report) {
 
 function logsOf(attempt) {
   const texts = { traceback: attempt.error, stdout: attempt.stdout, stderr: attempt.stderr };
-  const blocks = Object.entries(texts).filter(([, text]) => text).map(([name, text]) => [el("h3", name), el("pre", text)]);
-  return blocks.length ? blocks.flat() : [el("p.faint", "It left no message.")];
+  const blocks = Object.entries(texts).flatMap(([name, text]) => (text ? [el("h3", name), el("pre", text)] : []));
+  return blocks.length ? blocks : [el("p.faint", "It left no message.")];
 }
 
 // An ended attempt never changes, so its element is kept, and stays open while the page refreshes.

@@ -52,7 +52,7 @@ function timeAxis(report, width) {
 
 // Tasks report in bursts, so each point is a weighted mean of its neighbours.
 function smoothed(values) {
-  const reach = Math.max(1, Math.round(values.length / 60));
+  const reach = Math.round(values.length / 60);
   return values.map((_, middle) => {
     let [total, weights] = [0, 0];
     for (let index = Math.max(0, middle - reach); index <= middle + reach && index < values.length; index++) {
@@ -75,7 +75,8 @@ function rateChart(report, flow, axis) {
   const height = CHART_HEIGHT + (drops.length ? 14 : 0);
   const at = (index) => axis.x(Math.min((index + 0.5) * step, report.seconds));
   const y = (rate) => (CHART_HEIGHT - 0.5 - (rate / (peak || 1)) * (CHART_HEIGHT - 6)).toFixed(1);
-  const line = `M0 ${y(values[0] ?? 0)}${values.map((rate, index) => `L${at(index)} ${y(rate)}`).join("")}`;
+  const points = values.map((rate, index) => `L${at(index)} ${y(rate)}`).join("");
+  const line = `M0 ${y(values[0] ?? 0)}${points}H${axis.x(report.seconds)}`;
   const drop = ([index, rate]) => `M${at(index) - 2} ${y(0)}h4v${Math.min(14, 3 + (rate / (peak || 1)) * 44)}h-4z`;
   const plot = axis.plot(height, `${FLOWS[flow]} rate, at most ${size(peak)} a second`,
     svg("path", { class: "base", d: `M0 ${y(0)}H9999` }),

@@ -50,13 +50,14 @@ function drawTotals(report) {
   const pace = `${size(round.input_bytes / (round.seconds || 1))}/s`;
   const phases = Object.values(report.phases);
   const tasks = (field) => number(sum(phases.map((phase) => phase[field])));
-  const which = report.rounds.length > 1 ? "in this round" : "estimated";
+  const scope = round.number > 1 ? `, round ${round.number}` : "";
   return [
     tile("Elapsed", duration(report.seconds), `${tasks("done")} of ${tasks("total")} tasks done`),
-    report.state === "running" ? tile("Time left", left, which) : tile("Throughput", pace, "of input, start to end"),
-    tile("Input", size(round.input_bytes), records("map.input_records")),
-    tile("Shuffle", size(round.shuffle_bytes), records("shuffle.records")),
-    tile("Output", size(round.output_bytes), records("output.records")),
+    report.state === "running" ? tile(`Time left${scope}`, left, "estimated")
+      : tile(`Throughput${scope}`, pace, "of input, start to end"),
+    tile(`Input${scope}`, size(round.input_bytes), records("map.input_records")),
+    tile(`Shuffle${scope}`, size(round.shuffle_bytes), records("shuffle.records")),
+    tile(`Output${scope}`, size(round.output_bytes), records("output.records")),
   ];
 }
 
@@ -97,13 +98,14 @@ function partitionChart(sizes, partitions) {
   const gap = values.length > 100 ? 0 : 0.15;
   const top = (bytes) => 100 - (bytes / sizes.largest) * 99;
   const bar = (bytes, index) => `M${index + gap / 2} 100V${top(bytes)}h${1 - gap}V100z`;
-  const frame = { viewBox: `0 0 ${values.length} 100`, preserveAspectRatio: "none" };
+  const columns = Math.max(values.length, 12);
+  const frame = { viewBox: `0 0 ${columns} 100`, preserveAspectRatio: "none" };
   const chart = svg("svg", { class: "partitions", role: "img", "aria-label": "Bytes in each partition", ...frame },
     svg("path", { class: "reduce running", d: values.map(bar).join("") }),
     svg("path", { class: "reduce", d: bar(sizes.largest, values.indexOf(sizes.largest)) }),
-    svg("path", { class: "mean", d: `M0 ${top(sizes.mean)}H${values.length}` }));
+    svg("path", { class: "mean", d: `M0 ${top(sizes.mean)}H${columns}` }));
   return withTip(chart, (x, _, width) => {
-    const index = Math.max(0, Math.min(Math.floor((x / width) * values.length), values.length - 1));
+    const index = Math.max(0, Math.min(Math.floor((x / width) * columns), values.length - 1));
     const [first, next] = [index, index + 1].map((place) => Math.ceil((place * partitions) / values.length));
     const name = next - first > 1 ? `Largest of partitions ${first} to ${next - 1}` : `Partition ${first}`;
     return [el("b", name), el("", size(values[index]))];
@@ -117,7 +119,7 @@ function drawBalance(report) {
     `take ${duration(c3.slowest_map_seconds + c3.slowest_reduce_seconds)}. That allows a speed-up of at most `,
     el("b", `${number(+c3.speedup_limit.toFixed(1))}×`), ".");
   if (!skew) {
-    const why = report.phases.reduce ? "No reducer has read anything yet." : "This job has no reduce phase.";
+    const why = report.phases.reduce ? "No reducer has read anything." : "This job has no reduce phase.";
     return [heading("Partitions and skew"), el("p.faint", why), path];
   }
   const sizes = skew.partition_bytes;
