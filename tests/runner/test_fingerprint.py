@@ -4,6 +4,8 @@ import sys
 
 import pytest
 
+from fastmr.runner.fingerprint import digest
+
 SCRIPT = """
 import dataclasses, re, fastmr, helper
 from fastmr.runner.fingerprint import fingerprint
@@ -63,3 +65,13 @@ def test_it_is_the_same_in_another_process_folder_and_line(tmp_path, original):
 )
 def test_any_change_that_could_matter_shows(tmp_path, original, old, new):
     assert fingerprint(tmp_path / "job", old, new) != original
+
+
+def test_objects_that_hold_sets_of_each_other_are_described_once_each():
+    class Vertex:
+        pass
+
+    graph = [Vertex() for _ in range(30)]
+    for vertex in graph:
+        vertex.neighbours = set(graph)
+    assert digest(graph) == digest(graph)

@@ -1,12 +1,10 @@
 """The thin server around the coordinator: turns what hosts say into events, and its commands into messages."""
 
-import logging
 import os
 import pickle
 import sys
 import time
 
-import cloudpickle
 from msgspec import structs
 
 from fastmr.coordinator import events as ev
@@ -18,10 +16,11 @@ from fastmr.runner.failure import HostsLost, task_error
 from fastmr.runner.fleet import Fleet
 from fastmr.runner.host import Depot, Gone, Host, News, UploadFailed
 from fastmr.runner.output import Claim, output_trouble
-from fastmr.runner.plan import Plan
+from fastmr.runner.plan import Plan, portable
 from fastmr.runner.whereabouts import Whereabouts
-from fastmr.shipping import bundle
+from fastmr.status import log
 from fastmr.status.monitor import Monitor
+from fastmr.task.commit import Folder
 from fastmr.task.spec import Done, Failed, Kind, Task
 from fastmr.wire import messages as wire
 from fastmr.wire.channel import encode
@@ -29,8 +28,6 @@ from fastmr.wire.channel import encode
 TICK_SECONDS = 0.05
 HOLDER_PATIENCE = 3
 """Times `host_timeout`: how long a task waits for the only holder of its input to come back."""
-
-log = logging.getLogger("fastmr")
 
 
 class Dispatcher:
@@ -55,7 +52,7 @@ class Dispatcher:
             len(plan.maps),
             plan.reducers,
             plan.packed,
-            cloudpickle.dumps(claim.destination),
+            portable(claim.destination, "output", plain=isinstance(claim.destination, Folder)),
         )
         self._depot = Depot(self._begin.round, claim.token, claim.destination, whereabouts.on_driver)
         self._machine = machine.Coordinator(
@@ -116,6 +113,8 @@ class Dispatcher:
             host.send(structs.replace(self._begin, environment=environment))
             return
         if self._bundle is None:
+            from fastmr.shipping import bundle
+
             self._bundle = bundle(self._plan.program, self._options.files)
         fresh = self._bundle if host.bundle != self._bundle else b""
         host.bundle = self._bundle

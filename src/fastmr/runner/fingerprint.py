@@ -5,27 +5,30 @@ its code, and orders a set differently in each process. Installed packages count
 be told to be the same counts as changed.
 """
 
-import hashlib
 import os
+import pickle
 import sys
 from collections.abc import Iterable, Iterator
 from contextlib import suppress
+from datetime import date
+from enum import Enum
 from types import CodeType, FunctionType, ModuleType, SimpleNamespace
 from typing import TYPE_CHECKING, Any
 
-import cloudpickle
+from xxhash import xxh3_128
 
 from fastmr.errors import InputError
 from fastmr.formats.files import FileInput
 from fastmr.runner import sizing
 from fastmr.runner.plan import sources_of
-from fastmr.shipping import is_own
 from fastmr.task.spec import Source
 
 if TYPE_CHECKING:
     from fastmr.job import Job
 
 _PLAIN = frozenset((str, bytes, int, float, bool, type(None), tuple, list, dict))
+_ORDERED = (str, bytes, int, float, tuple, date, Enum)
+"""In a set, these are ordered by their repr."""
 _BOOKKEEPING = frozenset(("__dict__", "__weakref__", "__doc__", "__slotnames__", "__firstlineno__", "_abc_impl"))
 
 
@@ -48,43 +51,47 @@ def input_digest(sources: list[Source]) -> str:
             settings = {name: value for name, value in input.__getstate__().items() if name != "_filesystem"}
             del settings["_patterns"]
             with suppress(InputError):
-                parts.append((type(input), settings, hashlib.sha256(ascii(input._list()).encode()).digest()))
+                parts.append((type(input), settings, xxh3_128(ascii(input._list()).encode()).digest()))
         else:
             parts.append((input, list(input.splits(sizing.UNKNOWN_SIZE))))
     return digest(parts)
 
 
-def digest(value: object, seen: dict[int, tuple[int, object]] | None = None) -> str:
-    state = hashlib.sha256()
-    try:
-        _Describer(SimpleNamespace(write=state.update), {} if seen is None else seen).dump(value)
-    except Exception:
-        state.update(os.urandom(16))
-    return state.hexdigest()[:32]
+def digest(value: object) -> str:
+    for exotic in (False, True):
+        state = xxh3_128()
+        with suppress(Exception):
+            _Describer(SimpleNamespace(write=state.update), exotic).dump(value)
+            return state.hexdigest()
+    return os.urandom(16).hex()
 
 
-class _Describer(cloudpickle.Pickler):  # type: ignore[misc]
+class _Describer(pickle.Pickler):
     """Pickles data as it is, and code as a description of what it does."""
 
-    def __init__(self, sink: Any, seen: dict[int, tuple[int, object]]) -> None:
-        super().__init__(sink)
-        self._seen = seen
+    def __init__(self, sink: Any, exotic: bool) -> None:
+        if exotic:  # Closures, properties and the like. Built-in jobs have none, and start sooner without the import.
+            import cloudpickle
+
+            self.dispatch_table = cloudpickle.Pickler.dispatch_table
+        super().__init__(sink, 5)
+        self._seen: dict[int, tuple[int, object]] = {}
 
     def persistent_id(self, value: Any) -> Any:
         kind = type(value)
         if kind in _PLAIN:
             return None
-        if kind is set or kind is frozenset:
-            return sorted(ascii(item) if type(item) in (str, bytes, int) else self._apart(item) for item in value)
         if kind is CodeType:
             # As text, because which constants are one object depends on whether the code came from a cache.
             constants = [each if type(each) in (CodeType, frozenset) else ascii(each) for each in value.co_consts]
             return ascii((value.co_code, value.co_names, value.co_varnames, value.co_exceptiontable)), constants
-        if not isinstance(value, FunctionType | type | ModuleType):
+        if not isinstance(value, FunctionType | type | ModuleType | set | frozenset):
             return None
         if id(value) in self._seen:
             return self._seen[id(value)][0]
         self._seen[id(value)] = len(self._seen), value
+        if isinstance(value, set | frozenset):
+            return kind, sorted(value, key=lambda item: repr(item) if isinstance(item, _ORDERED) else "")
         if isinstance(value, ModuleType):
             return value.__name__, self._module(value)
         home = sys.modules.get(value.__module__ or "")
@@ -96,9 +103,6 @@ class _Describer(cloudpickle.Pickler):  # type: ignore[misc]
         names = sorted(set(_names(value.__code__)) & value.__globals__.keys())
         used = [value.__globals__[name] for name in names]
         return value.__code__, value.__defaults__, value.__kwdefaults__, value.__closure__, used, vars(value)
-
-    def _apart(self, value: object) -> str:
-        return digest(value, dict(self._seen))
 
     def _module(self, module: ModuleType) -> Any:
         """A module of the user's own is its source, and those of their modules from which it has taken anything."""
@@ -116,12 +120,17 @@ class _Describer(cloudpickle.Pickler):  # type: ignore[misc]
 
 def _is_own(module: ModuleType) -> bool:
     path = getattr(module, "__file__", None)
-    return isinstance(path, str) and is_own(path) and module.__name__.partition(".")[0] != "fastmr"
+    if not isinstance(path, str) or module.__name__.partition(".")[0] == "fastmr":
+        return False
+    from fastmr.shipping import is_own
+
+    return is_own(path)
 
 
 def _is_imported(module: ModuleType) -> bool:
     """Whether workers import the module, rather than get its functions by value."""
-    return module.__name__ != "__main__" and module.__name__ not in cloudpickle.list_registry_pickle_by_value()
+    cloudpickle = sys.modules.get("cloudpickle")
+    return module.__name__ not in ("__main__", *(cloudpickle.list_registry_pickle_by_value() if cloudpickle else ()))
 
 
 def _names(code: CodeType) -> Iterator[str]:

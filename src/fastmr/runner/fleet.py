@@ -3,7 +3,6 @@
 Launchers and links report from their own threads into one inbox. All state changes as the session's thread reads it.
 """
 
-import logging
 import os
 import time
 from itertools import count
@@ -16,14 +15,13 @@ from fastmr.launch.choose import launchers
 from fastmr.options import Options
 from fastmr.runner.failure import HostsLost
 from fastmr.runner.host import Gone, Host, News
+from fastmr.status import log
 from fastmr.status.monitor import Monitor
 from fastmr.wire import messages as wire
 
 MAX_STRANGERS = 256
 """Links that nobody expected and that have yet to join. One more pushes out the oldest."""
 FAREWELL_SECONDS = 60
-
-log = logging.getLogger("fastmr")
 
 
 class Fleet:

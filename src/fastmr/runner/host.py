@@ -100,8 +100,9 @@ class Host:
     def _live(self, setup: wire.Setup, secret: bytes, tell: Callable[["Host", News], None]) -> None:
         restart = False
         try:
-            auth.prove(self._channel, secret, calling=False)
-            auth.check_versions(self._channel, driver=True)
+            if not self.link.local:  # The other end of a socket pair is the driver's own child.
+                auth.prove(self._channel, secret, calling=False)
+                auth.check_versions(self._channel, driver=True)
             outbox = Outbox(self._channel, wire.Beat, setup.timeout / 10)
             outbox.send(setup)
             self._outbox = outbox

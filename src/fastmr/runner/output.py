@@ -6,8 +6,6 @@ output is whole, and every step can be repeated by a resumed run. Only names tha
 
 import errno
 import fcntl
-import hashlib
-import logging
 import os
 import re
 import shutil
@@ -17,11 +15,13 @@ from tempfile import TemporaryDirectory
 from typing import IO, Any
 
 import msgspec
+from xxhash import xxh3_64_hexdigest
 
 from fastmr.errors import JobError, UsageError
 from fastmr.formats.stores import is_url
 from fastmr.options import Options
 from fastmr.runner import journal
+from fastmr.status import log
 from fastmr.task.commit import TEMPORARY, Destination, Folder, marker_name, staged_name
 from fastmr.worker import disposal, scratch
 
@@ -35,8 +35,6 @@ SIDE = "_side"
 
 _LEFT_BY_FAILURE = {TEMPORARY, REPORT, LOG, FAILED_REPORT, FAILED_LOG}
 _PART = re.compile(r"part-\d{5,}")
-
-log = logging.getLogger("fastmr")
 
 
 def destination_of(output: Any, options: Options) -> Destination:
@@ -179,7 +177,7 @@ class Claim:
         """Where the lock and the journal are. A store can do neither, so there they stay on this machine."""
         if isinstance(self.destination, Folder):
             return os.path.join(self.destination.location, TEMPORARY)
-        name = hashlib.sha256(os.fsencode(self.destination.location)).hexdigest()[:16]
+        name = xxh3_64_hexdigest(os.fsencode(self.destination.location))
         folder = os.path.join(scratch.prepare(self._options.scratch)[0], f"fastmr-journal-{os.geteuid()}-{name}")
         os.makedirs(folder, 0o700, exist_ok=True)
         if os.lstat(folder).st_uid != os.geteuid():

@@ -2,9 +2,8 @@
 
 import pickle
 from collections.abc import Iterator
+from types import NoneType
 from typing import TYPE_CHECKING, Any
-
-import cloudpickle
 
 from fastmr.errors import UsageError
 from fastmr.formats.files import FileInput
@@ -43,6 +42,18 @@ def disk_inputs(sources: list[Source]) -> dict[int, FileInput]:
         for number, (input, *_) in enumerate(sources)
         if isinstance(input, FileInput) and input._filesystem is None and not all(map(is_url, input._patterns))
     }
+
+
+def portable(value: object, role: str, *, plain: bool) -> bytes:
+    """A pickle that any worker can load. `plain` promises that nothing in it is the user's, which saves an import."""
+    if plain:
+        return pickle.dumps(value)
+    import cloudpickle
+
+    try:
+        return bytes(cloudpickle.dumps(value))
+    except (pickle.PicklingError, TypeError, AttributeError) as error:
+        raise UsageError(f"The {role} cannot be sent to the workers: {error}.") from None
 
 
 class Plan:
@@ -87,10 +98,9 @@ class Plan:
     def task(self, kind: Kind, index: int, attempt: int = 0) -> Task:
         task = Task(kind=kind, index=index, attempt=attempt)
         if kind != "reduce":
-            try:
-                task.splits = cloudpickle.dumps(self.maps[index])
-            except (pickle.PicklingError, TypeError, AttributeError) as error:
-                raise UsageError(f"The input of map {index} cannot be sent to the workers: {error}.") from None
+            splits = self.maps[index]
+            plain = all(type(split.detail) in (NoneType, str) for _, split in splits)
+            task.splits = portable(splits, f"input of map {index}", plain=plain)
         if kind == "sample":
             task.sample_records = self.samples[index]
         return task

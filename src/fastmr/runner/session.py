@@ -1,6 +1,5 @@
 """A session starts its workers once, and runs any number of rounds on them."""
 
-import logging
 import os
 from contextlib import ExitStack
 from typing import TYPE_CHECKING, Any, Self
@@ -19,7 +18,7 @@ from fastmr.runner.journal import Identity
 from fastmr.runner.output import SIDE, Claim, destination_of, output_trouble, temporary_folder
 from fastmr.runner.plan import Plan, disk_inputs, sources_of
 from fastmr.runner.whereabouts import MoreInput, Whereabouts
-from fastmr.shipping import side_files
+from fastmr.status import log
 from fastmr.status.monitor import Monitor
 from fastmr.task.commit import Destination, staged_name
 from fastmr.task.spec import Source
@@ -27,15 +26,17 @@ from fastmr.task.spec import Source
 if TYPE_CHECKING:
     from fastmr.job import Job
 
-log = logging.getLogger("fastmr")
-
 
 class Session:
     def __init__(self, options: Options) -> None:
         self.options = options
         self._monitor = Monitor(options)
         self._fleet = Fleet(options, self._monitor)
-        self._side_files = side_files(options.files)
+        self._side_files: dict[str, str] = {}
+        if options.files:
+            from fastmr.shipping import side_files
+
+            self._side_files = side_files(options.files)
 
     def __enter__(self) -> Self:
         with ExitStack() as stack:

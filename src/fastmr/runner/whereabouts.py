@@ -4,7 +4,6 @@ The input is the union of what the driver and the named hosts find under the giv
 where two machines hold different content under it, the job is refused. A host that merely joins adds no files.
 """
 
-import logging
 import os
 import pickle
 from collections.abc import Mapping, Sequence
@@ -16,10 +15,9 @@ from fastmr.formats.stores import is_url
 from fastmr.runner.failure import HostsLost
 from fastmr.runner.fleet import Fleet
 from fastmr.runner.host import Host
+from fastmr.status import log
 from fastmr.wire import messages as wire
 from fastmr.worker.survey import probe, stamp
-
-log = logging.getLogger("fastmr")
 
 
 class MoreInput(Exception):

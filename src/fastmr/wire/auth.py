@@ -8,7 +8,6 @@ All have fixed lengths. The secret never travels, and a proof is of no use on an
 On a link between the driver and an agent, `check_versions` follows.
 """
 
-import hmac
 import os
 import sys
 
@@ -28,6 +27,8 @@ class Refused(ConnectionError):
 
 def prove(channel: Channel, secret: bytes, *, calling: bool) -> None:
     """Authenticate both ways. The agent is the caller on its link, and a fetching host on a shuffle connection."""
+    import hmac
+
     own = os.urandom(_NONCE)
     channel.write(MAGIC + own)
     if (start := channel.read(len(MAGIC))) != MAGIC:
@@ -65,4 +66,6 @@ def check_versions(channel: Channel, *, driver: bool) -> None:
 
 def derive(secret: bytes, nonce: bytes, host: int) -> bytes:
     """The secret of one host's shuffle server in one run, so that no other server can answer in its place."""
+    import hmac
+
     return hmac.digest(secret, b"shuffle%b%d" % (nonce, host), "sha256")

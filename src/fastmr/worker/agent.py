@@ -46,6 +46,10 @@ def serve(read_fd: int, write_fd: int, secret: bytes, own: wire.HostSettings | N
     channel = Channel(read_fd, write_fd, HANDSHAKE_SECONDS)
     auth.prove(channel, secret, calling=True)
     auth.check_versions(channel, driver=False)
+    return _serve(channel, secret, own)
+
+
+def _serve(channel: Channel, secret: bytes, own: wire.HostSettings | None) -> int:
     setup: wire.Setup | wire.Stop = channel.receive(msgpack.Decoder(wire.Setup | wire.Stop))
     if isinstance(setup, wire.Stop):
         return 0
@@ -58,8 +62,9 @@ def serve(read_fd: int, write_fd: int, secret: bytes, own: wire.HostSettings | N
 
 def main(fd: int) -> int:
     """The agent on the driver's own machine. The driver reports what goes wrong."""
+    channel = Channel(fd, fd)
     with suppress(OSError, Error):
-        return serve(fd, fd, bytes(Channel(fd, fd).receive_frame()))
+        return _serve(channel, bytes(channel.receive_frame()), None)
     return 1
 
 
