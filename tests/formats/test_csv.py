@@ -96,6 +96,9 @@ def test_files_as_people_save_them(table, content):
         ("Who,,Where\nname,city,\nZoë,Oslo,\nAl,,\n", "skip_rows=1", {"skip_rows": 1}),
         ("name, city\nZoë, Oslo\nAl, \n", "strip=True", {"strip": True}),
         (",\nPeople,\nname,city\nZoë,Oslo\nAl,\n", "title.*skip_rows=2", {"skip_rows": 2}),
+        ("People\nname;city\nZoë;Oslo\nAl;\n", "delimiter=';'", {"delimiter": ";", "skip_rows": 1}),
+        ("sep=;\nname;city\nZoë;Oslo\nAl;\n", "delimiter=';'", {"delimiter": ";", "skip_rows": 1}),
+        ("name,city\nZoë,Oslo\nAl,\n".encode("utf-16-le"), "encoding='utf-16-le'", {"encoding": "utf-16-le"}),
         ("sep=,\nname,city\nZoë,Oslo\nAl,\n", "skip_rows=1", {"skip_rows": 1}),
         ("name,city\nZoë,Oslo\nAl\n", "offset 20.*ragged=True", {"ragged": True}),
         ("name,city\nZoë,Oslo,,\nAl,\n", "offset 10.*ragged=True", {"ragged": True}),
@@ -115,10 +118,17 @@ def test_options(table):
     assert values_of(table(",a\n1,2\n")) == [{"0": "1", "a": "2"}]
     assert values_of(table('a,b\n"x,y\n', quote=None), 2) == [{"a": '"x', "b": "y"}]
     assert values_of(table("a,b,c\n1,2,3\n", columns=["c", "a"])) == [{"c": "3", "a": "1"}]
+    assert values_of(table("note\nso; what\nplain\n")) == [{"note": "so; what"}, {"note": "plain"}]
     assert values_of(table("")) == values_of(table("a,b")) == []
     assert table("a,b").columns() == ["a", "b"]
     with pytest.raises(fastmr.InputError, match=r"no column 'A'\. Its columns are 'a', 'b'"):
         values_of(table("a,b\n1,2\n", types={"A": int}))
+
+
+@pytest.mark.parametrize(("content", "header"), [("a;b\n1,5;2,5\n", True), ("1,5;2,5\n3,5;4,5\n", False)])
+def test_decimal_commas_are_not_taken_for_delimiters(table, content, header):
+    with pytest.raises(fastmr.InputError, match="delimiter=';'"):
+        values_of(table(content, header=header))
 
 
 def test_nothing_is_dropped_or_left_quoted_in_silence(table):
@@ -142,6 +152,7 @@ def test_fields_are_text_unless_typed(table):
     ("row", "reason"),
     [
         (b"2,x,y", "3 fields where 2"),
+        (b"\xef\xbb\xbfn,s", "repeats the header"),
         (b"two,x", "column 'n'.*'two'"),
         (b"2,caf\xe9", "not utf-8"),
         (b'2,"open', "quote is not closed"),

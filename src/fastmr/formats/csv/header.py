@@ -28,6 +28,8 @@ class Header(NamedTuple):
     """Rows that start before this offset are not data."""
     padding: int = 0
     """Empty fields after the last name, which every row has too."""
+    text: bytes | None = None
+    """The row that gave the names, if a data row could hardly be the same."""
 
 
 class _Row(NamedTuple):
@@ -46,10 +48,12 @@ def read_header(blocks: Iterable[Block], layout: Layout, dialect: Dialect, encod
     if (top := next(rows, None)) is None:
         return None
     first = top.block
-    if not layout.delimiter_given and not first.data.startswith(b"sep="):
-        _check_delimiter(first, dialect, path)
+    raw_fields = _fields(first, dialect)
+    sample = [top, *islice(rows, _TOP_ROWS)] if len(raw_fields) == 1 or not layout.header else [top]
+    if not layout.delimiter_given:
+        _check_delimiter(sample, dialect, path)
     if not layout.header:
-        return Header(layout.names or [str(index) for index in range(len(_fields(first, dialect)))], first.offset)
+        return Header(layout.names or [str(index) for index in range(len(raw_fields))], first.offset)
     end = first.offset + len(first.data)
     if first.ends_inside or len(first.misquoted):
         raise InputError(
@@ -58,8 +62,10 @@ def read_header(blocks: Iterable[Block], layout: Layout, dialect: Dialect, encod
         )
     if layout.names:
         return Header(layout.names, end)
+    if b"\0" in first.data:
+        raise InputError(f"{path}: the header holds NUL bytes. If the file is UTF-16, pass encoding='utf-16-le'.")
     try:
-        fields = [field.decode(encoding) for field in _fields(first, dialect)]
+        fields = [field.decode(encoding) for field in raw_fields]
     except UnicodeError:
         raise InputError(
             f"{path}: the header is not {encoding}. Pass the file's encoding, such as encoding='cp1252'."
@@ -69,7 +75,7 @@ def read_header(blocks: Iterable[Block], layout: Layout, dialect: Dialect, encod
         names.pop()
     names[0] = names[0] or "0"  # As pandas writes its index.
     if len(names) == 1 or not all(names):
-        _refuse_title(names, [top, *islice(rows, _TOP_ROWS)], dialect, path)
+        _refuse_title(names, [*sample, *islice(rows, _TOP_ROWS)], dialect, path)
     if twice := repeated(names):
         raise InputError(
             f"{path}: the header names the column {twice[0]!r} more than once. Pass names=[...] to name the "
@@ -80,7 +86,7 @@ def read_header(blocks: Iterable[Block], layout: Layout, dialect: Dialect, encod
             f"{path} has a space after each delimiter. Pass strip=True to drop the spaces around fields, "
             "or strip=False to keep them."
         )
-    return Header(names, end, len(fields) - len(names))
+    return Header(names, end, len(fields) - len(names), first.data if len(names) > 1 else None)
 
 
 def _refuse_title(names: list[str], top: list[_Row], dialect: Dialect, path: str) -> None:
@@ -109,10 +115,13 @@ def _fields(row: Block, dialect: Dialect) -> list[bytes]:
     return [field[1:-1].replace(quote * 2, quote) if field.startswith(quote) else field for field in fields]
 
 
-def _check_delimiter(row: Block, dialect: Dialect, path: str) -> None:
-    likeliest = max(dialect.delimiter + _USUAL_DELIMITERS, key=lambda choice: len(row.unquoted(ord(choice))))
-    if likeliest != dialect.delimiter:
-        raise InputError(
-            f"{path} seems to be separated by {likeliest!r}, not {dialect.delimiter!r}. Pass delimiter={likeliest!r}, "
-            f"or delimiter={dialect.delimiter!r} to insist."
-        )
+def _check_delimiter(rows: list[_Row], dialect: Dialect, path: str) -> None:
+    """Refuse if the first row has more of another usual delimiter, or if most of several rows have one."""
+    own = len(rows[0].block.unquoted(ord(dialect.delimiter)))
+    for other in _USUAL_DELIMITERS.replace(dialect.delimiter, ""):
+        counts = [len(row.block.unquoted(ord(other))) for row in rows]
+        if counts[0] > own or (other in ";\t" and sum(map(bool, counts)) > max(len(rows) // 2, 1)):
+            raise InputError(
+                f"{path} seems to be separated by {other!r}, not {dialect.delimiter!r}. Pass delimiter={other!r}, "
+                f"or delimiter={dialect.delimiter!r} to insist."
+            )

@@ -4,6 +4,7 @@ A block of sound rows takes one library call. In any other, each bad row is foun
 """
 
 import re
+from codecs import BOM_UTF8
 from collections.abc import Iterator, Mapping
 from typing import NamedTuple
 
@@ -65,7 +66,8 @@ class Parser:
         maybe_blank = self._filler[block.bytes[starts]] & self._filler[block.bytes[ends - 1]]
         suspects = zip(starts[maybe_blank].tolist(), ends[maybe_blank].tolist(), strict=True)
         blanks = any(is_blank(block.data[start:end], self._dialect) for start, end in suspects)
-        if not (blanks or block.ends_inside or len(block.misquoted)):
+        repeats = self._header.text is not None and block.data.find(self._header.text, starts[0]) >= 0
+        if not (blanks or repeats or block.ends_inside or len(block.misquoted)):
             try:
                 batch = self._batch(memoryview(block.data)[starts[0] :])
             except (pa.ArrowInvalid, UnicodeError):
@@ -130,6 +132,9 @@ class Parser:
 
     def _fit(self, offset: int, row: bytes, fields: int) -> bytes | None:
         delimiter, width = self._dialect.delimiter.encode(), len(self._names)
+        if row.removeprefix(BOM_UTF8) == self._header.text:
+            hooks.bad(self._path, offset, row, "the row repeats the header. If it is data, pass names=[...]")
+            return None
         if fields == width or (fields < width and self._ragged):
             return row + delimiter * (width - fields)
         if fields > width and row.endswith(delimiter * (fields - width)) and self._ragged:
