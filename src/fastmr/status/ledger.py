@@ -3,13 +3,13 @@
 It has no clock, lock or I/O; the time is an argument. News of an attempt that is not running is ignored.
 """
 
-from collections import Counter
+from collections import Counter, deque
 from collections.abc import Iterator
 from itertools import chain, islice
 
 from fastmr import __version__
 from fastmr.status.advice import advise, warn
-from fastmr.status.logs import ERROR_TEXT, AttemptLogs
+from fastmr.status.attempts import ERROR_TEXT, AttemptLogs
 from fastmr.status.phase import PhaseBooks, Running
 from fastmr.status.rates import RateMeter
 from fastmr.status.report import Attempt, Host, Outcome, Report, Role, Round
@@ -18,6 +18,7 @@ from fastmr.status.timeline import Timeline
 from fastmr.status.wording import ACTIVITIES, clip
 from fastmr.task.spec import Done, Failed, Kind, Progress, Skipped, Task
 
+MOST_ROUNDS = 1000
 MOST_SKIPPED = 100
 MOST_RUNNING = 50
 NAME_TEXT = 200
@@ -33,7 +34,7 @@ class Ledger:
         self._present: dict[str, Host] = {}
         self._attempts = 0
         self._skipped: dict[tuple[int, Kind, int], list[Skipped]] = {}
-        self._past_rounds: list[Round] = []
+        self._past_rounds: deque[Round] = deque(maxlen=MOST_ROUNDS - 1)
         self._past_time: Counter[str] = Counter()
         self._past_warnings: dict[str, list[str]] = {}
         self.round = RoundBooks(0, "", 0.0, self._meter)

@@ -20,7 +20,7 @@ _BYTES = {"map": "map.input_bytes", "reduce": "reduce.input_bytes"}
 
 def _rows(report: Report) -> list[tuple[str, float, str]]:
     """For each phase a label, how much is done, and a remark."""
-    prefix = f"round {len(report.rounds)} " if len(report.rounds) > 1 else ""
+    prefix = f"round {report.rounds[-1].number} " if len(report.rounds) > 1 else ""
     return [
         (f"{prefix}{kind}", phase.fraction, ", ".join(_facts(phase, report.counters.get(_BYTES.get(kind, "")), report)))
         for kind, phase in report.phases.items()

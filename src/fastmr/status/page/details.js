@@ -57,6 +57,7 @@ function drawRounds(report) {
   const [rounds, more] = shorten("rounds", [...report.rounds].reverse(), 10);
   const tasks = (phase) => phase && [
     `${number(phase.done)}/${number(phase.total)}`,
+    phase.waiting > 0 && `, ${number(phase.waiting)} waiting`,
     phase.running > 0 && `, ${number(phase.running)} running`,
     phase.failed > 0 && el("span.bad", `, ${number(phase.failed)} failed`),
   ];

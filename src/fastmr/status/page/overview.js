@@ -24,7 +24,7 @@ function drawHeading(report) {
   const state = report.unreachable ? "unreachable" : report.state;
   const began = new Date(report.started * 1000).toLocaleString(undefined, { dateStyle: "medium", timeStyle: "short" });
   const facts = [
-    report.rounds.length > 1 && `Round ${report.rounds.length}`,
+    report.rounds.length > 1 && `Round ${report.rounds.at(-1).number}`,
     `${count(sum(alive.map((host) => host.slots)), "slot")} on ${count(alive.length, "host")}`,
     lost > 0 && el("span.bad", `${count(lost, "host")} lost`),
     `Started ${began}`,
