@@ -10,6 +10,7 @@ cdef extern from "machine.h" nogil:
     bint likely(bint)
     bint unlikely(bint)
     void prefetch(const void*)
+    void prefetch_far(const void*)
     uint32_t load32(const uint8_t*)
     uint64_t load64(const uint8_t*)
     uint64_t load_big(const uint8_t*)
@@ -19,6 +20,8 @@ cdef extern from "machine.h" nogil:
     void store_big(uint8_t*, uint64_t)
     void copy_padded(uint8_t*, const uint8_t*, size_t)
     uint64_t multiply_fold(uint64_t, uint64_t)
+    bint is_less128(uint64_t a_high, uint64_t a_low, uint64_t b_high, uint64_t b_low)
+    void swap_where(uint64_t mask, uint64_t*, uint64_t*)
     bint add_overflows(int64_t, int64_t, int64_t*)
     void prefer_huge_pages(void*, size_t)
     int leading_zeros "__builtin_clzll"(uint64_t)
@@ -27,6 +30,8 @@ cdef extern from "machine.h" nogil:
 cdef extern from "machine.h":
     const uint8_t* bytes_data(object)
     bytes new_bytes(const void*, Py_ssize_t)
+    bint is_all_ascii(const uint8_t*, size_t)
+    str new_ascii(const void*, Py_ssize_t)
     str new_str(const void*, Py_ssize_t, const char* errors)
 
 cdef extern from "Python.h":

@@ -29,6 +29,7 @@ cdef class LineRecords(Source):
     cdef object name, bad
     cdef bytes errors
     cdef const uint8_t* at
+    cdef bint all_ascii  # the block
 
     cdef int next_block(self) except -1
 

@@ -5,7 +5,7 @@ from libc.stdint cimport INT64_MAX, int64_t, uint8_t
 from libc.stdlib cimport free
 from libc.string cimport memchr, memmove
 
-from fastmr._native.buffer cimport new_bytes, new_str, reserve, unlikely
+from fastmr._native.buffer cimport is_all_ascii, new_ascii, new_bytes, new_str, reserve, unlikely
 from fastmr._native.streams cimport Source, read_into
 
 from fastmr.errors import InputError
@@ -113,6 +113,7 @@ cdef class LineRecords(Source):
             return 0
         self.at = self.blocks.data
         self.consumed += self.blocks.size
+        self.all_ascii = not self.binary and is_all_ascii(self.at, self.blocks.size)
         return 1
 
     cdef int advance(self) except -1:
@@ -135,6 +136,10 @@ cdef class LineRecords(Source):
                     continue
             if end > line and (end - 1)[0] == CR and not self.blocks.ended:
                 end -= 1
+            if self.all_ascii:
+                self.value = new_ascii(line, end - line)
+                self.records += 1
+                return 1
             try:
                 self.value = new_str(line, end - line, self.errors)
                 self.records += 1

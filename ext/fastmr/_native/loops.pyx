@@ -11,7 +11,7 @@ from fastmr._native.heavy cimport HeavyKeys, offer
 from fastmr._native.keys cimport nested_size, read_key
 from fastmr._native.partition cimport Partitioner
 from fastmr._native.streams cimport Run, Sink, Source, emit
-from fastmr._native.values cimport VALUE_IN_KEY, VALUE_SPELLING, Cursor, peek_int, read_value, skip_value
+from fastmr._native.values cimport VALUE_IN_KEY, VALUE_SMALL, VALUE_SPELLING, Cursor, read_value, skip_value
 
 import builtins
 
@@ -51,7 +51,7 @@ def map_records(Source source not None, mapper, Sink sink not None, Guard guard 
 cdef class Groups:
     """A run's records, key by key. With `nested`, a record's key is the key and then the value that orders it.
 
-    A failure to read stays: every later step raises it again, so a reducer that swallows it gains nothing.
+    A value that cannot be decoded is kept in `failure`, so that a reducer which swallows the error gains nothing.
     `audit`, a user's partitioner, is asked again about the first keys, since one that wavers would split groups.
     """
 
@@ -78,19 +78,14 @@ cdef class Groups:
     def __dealloc__(self):
         free(self.key.data)
 
-    cdef int fail(self, error) except -1:
-        self.failure = error
-        raise error
-
     cdef inline int next_record(self) except -1:
         """Move to the group's next record, or return 0."""
         cdef Record* record = &self.run.record
         if self.ahead:
             return 0
         self.cursor.at = self.cursor.end
-        if unlikely(self.failure is not None):
-            raise self.failure
-        self.ended = not _advance(self)
+        self.countdown -= 1
+        self.ended = not (self.run.advance() if likely(self.countdown > 0) else _timed_advance(self))
         self.ahead = self.ended or not self.holds(record)
         if self.ahead:
             return 0
@@ -149,9 +144,10 @@ cdef class Groups:
         return 1
 
     cdef inline object take_value(self):
-        cdef int64_t number = 0
+        cdef int number
         cdef Record* record = &self.run.record
-        if self.cursor.at[0] >= 128 and peek_int(self.cursor.at, &number):
+        if self.cursor.at[0] >= VALUE_SMALL:
+            number = self.cursor.at[0] - VALUE_SMALL
             self.cursor.at += 1
             return number
         if unlikely(self.cursor.at[0] == VALUE_IN_KEY):
@@ -160,16 +156,8 @@ cdef class Groups:
         try:
             return read_value(&self.cursor)
         except BaseException as error:
-            self.cursor.at = self.cursor.end
-            self.fail(error)
-
-
-cdef inline int _advance(Groups groups) except -1:
-    groups.countdown -= 1
-    try:
-        return groups.run.advance() if likely(groups.countdown > 0) else _timed_advance(groups)
-    except BaseException as error:
-        groups.fail(error)
+            self.cursor.at, self.failure = self.cursor.end, error
+            raise
 
 
 cdef int _timed_advance(Groups groups) except -1:

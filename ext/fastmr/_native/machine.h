@@ -1,4 +1,4 @@
-/* The few operations that Cython cannot spell: unaligned and big-endian access, wide multiplication, prefetch. */
+/* The few operations that Cython cannot spell: unaligned and big-endian access, wide arithmetic, prefetch, raw strings. */
 #pragma once
 #include <Python.h>
 #include <stdint.h>
@@ -12,11 +12,18 @@
 #define likely(x) __builtin_expect(!!(x), 1)
 #define unlikely(x) __builtin_expect(!!(x), 0)
 #define prefetch(address) __builtin_prefetch(address)
+#define prefetch_far(address) __builtin_prefetch(address, 0, 2) /* into the second-level cache */
 
 static inline const uint8_t *bytes_data(PyObject *bytes) { return (const uint8_t *)PyBytes_AS_STRING(bytes); }
 static inline PyObject *new_bytes(const void *data, Py_ssize_t size) { return PyBytes_FromStringAndSize(data, size); }
 static inline PyObject *new_str(const void *utf8, Py_ssize_t size, const char *errors) {
     return PyUnicode_DecodeUTF8(utf8, size, errors);
+}
+
+static inline PyObject *new_ascii(const void *ascii, Py_ssize_t size) {
+    PyObject *text = PyUnicode_New(size, 127);
+    if (text) memcpy(PyUnicode_1BYTE_DATA(text), ascii, size);
+    return text;
 }
 
 static inline uint32_t load32(const uint8_t *from) { uint32_t x; memcpy(&x, from, 4); return x; }
@@ -25,6 +32,13 @@ static inline void store32(uint8_t *to, uint32_t x) { memcpy(to, &x, 4); }
 static inline void store64(uint8_t *to, uint64_t x) { memcpy(to, &x, 8); }
 static inline uint64_t load_big(const uint8_t *from) { return __builtin_bswap64(load64(from)); }
 static inline void store_big(uint8_t *to, uint64_t x) { store64(to, __builtin_bswap64(x)); }
+
+static inline int is_all_ascii(const uint8_t *data, size_t size) {
+    uint64_t seen = 0;
+    for (; size >= 8; data += 8, size -= 8) seen |= load64(data);
+    while (size--) seen |= *data++;
+    return !(seen & 0x8080808080808080ull);
+}
 
 /* The first min(size, 8) bytes as a big-endian number, padded with zeros. Eight bytes must be readable. */
 static inline uint64_t load_prefix(const uint8_t *from, int64_t size) {
@@ -50,6 +64,19 @@ static inline void copy_padded(uint8_t *to, const uint8_t *from, size_t size) {
 static inline uint64_t multiply_fold(uint64_t a, uint64_t b) {
     unsigned __int128 product = (unsigned __int128)a * b;
     return (uint64_t)product ^ (uint64_t)(product >> 64);
+}
+
+static inline int is_less128(uint64_t a_high, uint64_t a_low, uint64_t b_high, uint64_t b_low) {
+    return ((unsigned __int128)a_high << 64 | a_low) < ((unsigned __int128)b_high << 64 | b_low);
+}
+
+/* Exchanges a and b if `mask` is all ones. The barrier keeps compilers from using slower vector registers or a branch. */
+static inline void swap_where(uint64_t mask, uint64_t *a, uint64_t *b) {
+    uint64_t change = (*a ^ *b) & mask;
+    __asm__("" : "+r"(change));
+    *a ^= change;
+    *b ^= change;
+    __asm__("" : "+r"(*b));
 }
 
 static inline int add_overflows(int64_t a, int64_t b, int64_t *sum) { return __builtin_add_overflow(a, b, sum); }

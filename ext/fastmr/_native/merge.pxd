@@ -1,29 +1,22 @@
 cimport cython
-from cpython.ref cimport PyObject
 from libc.stdint cimport uint64_t
 
 from fastmr._native.streams cimport Run
 
 
-cdef struct Node:
-    uint64_t prefix
-    uint64_t leaf
-
-
-cdef struct Leaf:
-    PyObject* run  # borrowed from Merger.runs
-    uint64_t second_prefix
-    bint ended
+cdef struct Node:  # one 128-bit number: 13 key bytes | the key's size, up to 14 | the run's number, in two bytes
+    uint64_t high
+    uint64_t low
 
 
 @cython.final
 cdef class Merger(Run):
     cdef list runs
-    cdef Leaf* leaves
     cdef Node* losers
     cdef size_t count
     cdef bint started
 
     cdef int start(self) except -1
-    cdef inline int step(self, Node* node) except -1
+    cdef inline int step(self, size_t run, Node* node) except -1
+    cdef inline bint beats(self, Node a, Node b) noexcept
     cdef bint wins_tie(self, size_t a, size_t b) noexcept

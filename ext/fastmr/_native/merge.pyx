@@ -5,16 +5,29 @@ from place `count + r`.
 """
 
 cimport cython
+from cpython.list cimport PyList_GET_ITEM
 from cpython.mem cimport PyMem_Calloc, PyMem_Free
-from cpython.ref cimport PyObject
 from libc.stdint cimport UINT64_MAX, int64_t, uint64_t
 from libc.stdlib cimport free
 
-from fastmr._native.buffer cimport Buffer, Record, append, compare, load_prefix, unlikely
+from fastmr._native.buffer cimport Buffer, Record, append, compare, is_less128, load_prefix, swap_where, unlikely
 from fastmr._native.heavy cimport HeavyKeys, offer
 from fastmr._native.keys cimport nested_size
 from fastmr._native.runfile cimport RunWriter
 from fastmr._native.streams cimport Run
+
+
+cdef enum:
+    PREFIX = 13
+    LONG = 14  # as a size: there is more than the prefix
+    ENDED = 255  # as a size: the run has no more records
+    RUN_BITS = 0xFFFF
+
+MAX_RUNS = RUN_BITS + 1
+
+
+cdef inline Record* _record(Merger merger, size_t run) noexcept:
+    return &(<Run>PyList_GET_ITEM(merger.runs, run)).record
 
 
 @cython.final
@@ -22,13 +35,13 @@ cdef class Merger(Run):
     def __init__(self, runs):
         self.runs = [<Run?>run for run in runs]
         self.count = len(self.runs)
-        self.leaves = <Leaf*>PyMem_Calloc(self.count + 1, sizeof(Leaf))
+        if self.count > MAX_RUNS:
+            raise ValueError("too many runs for one merge")
         self.losers = <Node*>PyMem_Calloc(3 * self.count + 1, sizeof(Node))
-        if self.leaves == NULL or self.losers == NULL:
+        if self.losers == NULL:
             raise MemoryError
 
     def __dealloc__(self):
-        PyMem_Free(self.leaves)
         PyMem_Free(self.losers)
 
     cdef int start(self) except -1:
@@ -36,75 +49,61 @@ cdef class Merger(Run):
         cdef Node a, b
         cdef size_t i
         for i in range(self.count):
-            self.leaves[i].run = <PyObject*>self.runs[i]
-            winners[self.count + i].leaf = i
-            self.step(&winners[self.count + i])
+            self.step(i, &winners[self.count + i])
         for i in range(self.count - 1, 0, -1):
             a, b = winners[2 * i], winners[2 * i + 1]
-            if b.prefix < a.prefix or (b.prefix == a.prefix and self.wins_tie(b.leaf, a.leaf)):
+            if self.beats(b, a):
                 a, b = b, a
             winners[i], self.losers[i] = a, b
         self.losers[0] = winners[1]
         self.started = True
         return 0
 
-    cdef inline int step(self, Node* node) except -1:
-        """Move the node's run on, and cache its prefix. A run that has ended loses to all others."""
-        cdef Leaf* leaf = &self.leaves[node.leaf]
-        cdef Record* record = &(<Run>leaf.run).record
-        if (<Run>leaf.run).advance():
-            node.prefix = load_prefix(record.key, record.key_size)
-            leaf.second_prefix = load_prefix(record.key + 8, <int64_t>record.key_size - 8)
-        else:
-            node.prefix = leaf.second_prefix = UINT64_MAX
-            leaf.ended = True
+    cdef inline int step(self, size_t run, Node* node) except -1:
+        """Move the run on, and make `node` stand for its record. A run that has ended loses to all others."""
+        cdef Record* record = _record(self, run)
+        if unlikely(not (<Run>PyList_GET_ITEM(self.runs, run)).advance()):
+            node[0] = Node(UINT64_MAX, ~<uint64_t>RUN_BITS | run)
+            return 0
+        cdef int64_t size = min(record.key_size, <size_t>LONG)
+        node.high = load_prefix(record.key, size)
+        node.low = load_prefix(record.key + 8, min(size, <int64_t>PREFIX) - 8) | size << 16 | run
         return 0
 
+    cdef inline bint beats(self, Node a, Node b) noexcept:
+        if unlikely((a.high ^ b.high) | (a.low ^ b.low) >> 16 | ((a.low >> 16 & 0xFF) ^ LONG) == 0):
+            return self.wins_tie(a.low & RUN_BITS, b.low & RUN_BITS)
+        return is_less128(a.high, a.low, b.high, b.low)
+
     cdef bint wins_tie(self, size_t a, size_t b) noexcept:
-        cdef Leaf* x = &self.leaves[a]
-        cdef Leaf* y = &self.leaves[b]
-        if x.second_prefix != y.second_prefix:
-            return x.second_prefix < y.second_prefix
-        if x.ended or y.ended:
-            return y.ended
-        cdef Record* left = &(<Run>x.run).record
-        cdef Record* right = &(<Run>y.run).record
-        cdef int order
-        if left.key_size <= 16 or right.key_size <= 16:
-            order = <int>left.key_size - <int>right.key_size
-        else:
-            order = compare(left.key + 16, left.key_size - 16, right.key + 16, right.key_size - 16)
+        cdef Record* x = _record(self, a)
+        cdef Record* y = _record(self, b)
+        cdef int order = compare(x.key + PREFIX, x.key_size - PREFIX, y.key + PREFIX, y.key_size - PREFIX)
         return (order < 0) | ((order == 0) & (a < b))
 
     cdef int advance(self) except -1:
-        cdef Node winner = self.losers[0]
-        cdef Node* rival
-        cdef uint64_t swap, prefix, leaf, change
-        cdef size_t place
+        cdef Node* losers = self.losers
+        cdef Node winner = losers[0]
+        cdef Node rival
+        cdef uint64_t swap
+        cdef size_t place = (self.count + (winner.low & RUN_BITS)) >> 1
         if unlikely(not self.started):
             if self.count == 0:
                 return 0
             self.start()
-        elif not self.leaves[winner.leaf].ended:
-            self.step(&winner)
-            prefix, leaf = winner.prefix, winner.leaf
-            place = (self.count + leaf) >> 1
+            winner = losers[0]
+        elif winner.low >> 16 & 0xFF != ENDED:
+            self.step(winner.low & RUN_BITS, &winner)
             while place:  # without branches, since who wins cannot be predicted
-                rival = &self.losers[place]
-                swap = -<uint64_t>(rival.prefix < prefix)
-                if unlikely(rival.prefix == prefix):
-                    swap = -<uint64_t>self.wins_tie(rival.leaf, leaf)
-                change = (rival.prefix ^ prefix) & swap
-                rival.prefix ^= change
-                prefix ^= change
-                change = (rival.leaf ^ leaf) & swap
-                rival.leaf ^= change
-                leaf ^= change
+                rival = losers[place]
+                swap = -<uint64_t>self.beats(rival, winner)
+                swap_where(swap, &rival.high, &winner.high)
+                swap_where(swap, &rival.low, &winner.low)
+                losers[place] = rival
                 place >>= 1
-            self.losers[0] = Node(prefix, leaf)
-        cdef Leaf* best = &self.leaves[self.losers[0].leaf]
-        self.record = (<Run>best.run).record
-        return not best.ended
+            losers[0] = winner
+        self.record = _record(self, winner.low & RUN_BITS)[0]
+        return winner.low >> 16 & 0xFF != ENDED
 
 
 def write_segment(Run run not None, RunWriter writer not None, HeavyKeys heavy=None):

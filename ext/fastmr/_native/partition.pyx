@@ -23,14 +23,12 @@ cdef inline uint32_t _scramble(uint32_t word) noexcept nogil:
 
 
 cdef uint32_t _murmur3(const uint8_t* data, size_t size) noexcept nogil:
-    """Austin Appleby's MurmurHash3, the x86 32-bit variant, with seed 0."""
-    cdef uint32_t state = 0, tail = 0
+    """Austin Appleby's MurmurHash3, the x86 32-bit variant, with seed 0. Reads up to four bytes past the end."""
+    cdef uint32_t state = 0
     cdef size_t i, words = size // 4
     for i in range(words):
         state = _rotate(state ^ _scramble(load32(data + 4 * i)), 13) * 5 + 0xE6546B64U
-    for i in range(size % 4):
-        tail |= <uint32_t>data[4 * words + i] << 8 * i
-    state ^= _scramble(tail) ^ <uint32_t>size
+    state ^= _scramble(load32(data + 4 * words) & ((1U << 8 * (size % 4)) - 1)) ^ <uint32_t>size
     state = (state ^ state >> 16) * 0x85EBCA6BU
     state = (state ^ state >> 13) * 0xC2B2AE35U
     return state ^ state >> 16
@@ -38,8 +36,8 @@ cdef uint32_t _murmur3(const uint8_t* data, size_t size) noexcept nogil:
 
 def hash_key(key):
     """A hash from 0 to 2**32 - 1 that is the same for equal keys, in every process and on every host."""
-    encoded = encode_key(key)
-    return _murmur3(bytes_data(encoded), bytes_size(encoded))
+    padded = encode_key(key) + bytes(4)
+    return _murmur3(bytes_data(padded), bytes_size(padded) - 4)
 
 
 cdef class Partitioner:

@@ -28,7 +28,7 @@ cdef class RunWriter(BlockWriter):
 
 
 cdef class BlockReader(Run):
-    cdef object name
+    cdef object name, failure
     cdef int source
     cdef Buffer block
     cdef const uint8_t* at
@@ -39,5 +39,6 @@ cdef class BlockReader(Run):
     cdef int64_t start, position, stop
 
     cdef int load(self) except -1
+    cdef int read_block(self) except -1
     cdef int fetch(self, uint8_t* to, size_t size) except -1
     cdef int damaged(self, str how) except -1

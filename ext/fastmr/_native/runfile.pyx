@@ -198,6 +198,15 @@ cdef class BlockReader(Run):
         return 1
 
     cdef int load(self) except -1:
+        """A failure stays, so that a reducer which swallows it meets it again."""
+        if self.failure is None:
+            try:
+                return self.read_block()
+            except BaseException as error:
+                self.failure = error
+        raise self.failure
+
+    cdef int read_block(self) except -1:
         """Read the next block, and with it the header of the one after."""
         if not self.have_header:
             if self.position == self.stop:

@@ -3,7 +3,7 @@
 from libc.stdint cimport int32_t, int64_t, uint8_t, uint64_t
 from libc.string cimport memchr, memcpy
 
-from fastmr._native.buffer cimport bytes_data, bytes_size, new_str, trailing_zeros
+from fastmr._native.buffer cimport bytes_data, bytes_size, is_all_ascii, new_str, trailing_zeros
 from fastmr._native.keys cimport KEY_BYTES, KEY_STR
 from fastmr._native.lines cimport LineRecords, has_mark, line_start
 from fastmr._native.streams cimport Sink
@@ -45,13 +45,8 @@ def scan_lines(LineRecords lines not None, Sink sink not None):
 
 
 cdef bint _is_utf8(const uint8_t* data, size_t size) except -1:
-    cdef size_t i
-    cdef uint8_t seen = 0
-    if size < 64:
-        for i in range(size):
-            seen |= data[i]
-        if seen < 128:
-            return True
+    if is_all_ascii(data, size):
+        return True
     try:
         new_str(data, size, NULL)
     except UnicodeDecodeError:

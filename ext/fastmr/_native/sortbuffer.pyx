@@ -20,7 +20,7 @@ from fastmr._native.buffer cimport (
     compare,
     load_prefix,
     prefer_huge_pages,
-    prefetch,
+    prefetch_far,
     read_record,
     write_record,
 )
@@ -32,7 +32,7 @@ from fastmr._native.values cimport VALUE_SPELLING, Cursor, skip_value
 
 
 cdef enum:
-    AHEAD = 12  # records to prefetch ahead
+    AHEAD = 24  # records to prefetch ahead
 
 
 @cython.final
@@ -144,9 +144,9 @@ cdef class SortBuffer:
         while i < end:
             if i + AHEAD < end:
                 ahead = arena + entries[i + AHEAD].offset
-                prefetch(ahead)
-                prefetch(ahead + 64)
-                prefetch(ahead + 112)
+                prefetch_far(ahead)
+                prefetch_far(ahead + 64)
+                prefetch_far(ahead + 112)
             read_record(arena + entries[i].offset, &record)
             size = record.values_size
             i += 1
@@ -154,7 +154,7 @@ cdef class SortBuffer:
                 self.joined.size = 0
                 while i < end and entries[i].mark == REPEAT:
                     if i + AHEAD < end:
-                        prefetch(arena + entries[i + AHEAD].offset)
+                        prefetch_far(arena + entries[i + AHEAD].offset)
                     read_record(arena + entries[i].offset, &repeat)
                     _drop_spelling(&repeat)
                     size += repeat.values_size

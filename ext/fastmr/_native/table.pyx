@@ -190,7 +190,7 @@ cdef class GroupTable:
             memcpy(_data(chain), value, values_size)
             group.state, group.number = CHAIN, self.chains_start
         self.count += 1
-        if 3 * self.count > self.mask and self.mask + 1 < self.most_slots:
+        if 2 * self.count > self.mask and self.mask + 1 < self.most_slots:
             self.grow()
         return 1
 

@@ -4,6 +4,8 @@ from fastmr._native.heavy import HeavyKeys
 from fastmr._native.runfile import RunWriter
 from fastmr._native.streams import Run
 
+MAX_RUNS: int
+
 class Merger(Run):
     def __init__(self, runs: Iterable[Run]) -> None: ...
 

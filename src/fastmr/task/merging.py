@@ -11,7 +11,7 @@ from contextlib import ExitStack, contextmanager
 from typing import TypeVar
 
 from fastmr._native.heavy import HeavyKeys
-from fastmr._native.merge import Merger, write_segment
+from fastmr._native.merge import MAX_RUNS, Merger, write_segment
 from fastmr._native.runfile import BLOCK_BYTES, RunWriter, SegmentReader, segment_range
 from fastmr._native.streams import Run
 from fastmr.task.spec import Segment
@@ -30,7 +30,7 @@ class Merges:
         self.bytes = 0
         self._folder = folder
         self._memory = memory
-        self._fan_in = fan_in or 1 << 30
+        self._fan_in = min(fan_in or MAX_RUNS, MAX_RUNS)
         limit = resource.getrlimit(resource.RLIMIT_NOFILE)[0]
         self._open_files = 1 << 20 if limit == resource.RLIM_INFINITY else max(2, (limit - _FILES_IN_USE) // 2)
         self._readers: list[SegmentReader] = []
