@@ -9,6 +9,8 @@ import subprocess
 import sys
 from pathlib import Path
 
+import pyarrow as pa
+import pyarrow.parquet as pq
 import pytest
 from support.command import refusal
 from support.reading import saved
@@ -103,12 +105,21 @@ def test_an_unparsable_line_and_a_crash_in_one_task_are_each_counted_once(tmp_pa
     assert result.counters["skipped.records"] == 3
 
 
-def test_a_batch_mapper_loses_only_the_row_that_fails(tmp_path):
-    path = saved(tmp_path, "in", NUMBERS.replace("041", "bad"))
-    job = fastmr.Job(batch_mapper=lambda batch: (batch["line"].cast("int64"), batch["offset"]))
-    result = job.run(path, tmp_path / "out", skip_bad_records=1, output_format="pairs", inline=True)
-    assert pairs_in(result) == [(n, 4 * n) for n in range(100) if n != 41]
-    assert "bad" in skipped_in(tmp_path / "out")[0]["content"]
+@pytest.mark.parametrize(("kind", "position"), [("Text", 164), ("Csv", 169), ("JsonLines", 656), ("Parquet", 41)])
+def test_a_batch_mapper_loses_only_the_row_that_fails(tmp_path, kind, position):
+    path, lines = tmp_path / "in", NUMBERS.replace("041", "bad").split()
+    if kind == "Parquet":
+        pq.write_table(pa.table({"line": lines}), path, row_group_size=30)
+    else:
+        as_json = [json.dumps({"line": line}) for line in lines]
+        path.write_text("\n".join({"Text": lines, "Csv": ["line", *lines], "JsonLines": as_json}[kind]))
+    job = fastmr.Job(batch_mapper=lambda batch: (batch["line"].cast("int64"), None))
+    options = {"skip_bad_records": 1, "output_format": "pairs", "split_size": 100, "inline": True}
+    result = job.run(getattr(fastmr, kind)(path), tmp_path / "out", **options)
+    assert pairs_in(result) == [(n, None) for n in range(100) if n != 41]
+    ((offset, content),) = ((entry["offset"], entry["content"]) for entry in skipped_in(tmp_path / "out"))
+    assert offset == position
+    assert "bad" in content
 
 
 @pytest.mark.parametrize("split_size", [40, 1000])

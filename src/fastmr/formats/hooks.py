@@ -7,7 +7,7 @@ from typing import IO
 from fastmr.errors import InputError
 
 open_input: ContextVar[Callable[[str], IO[bytes] | None]] = ContextVar("open_input", default=lambda path: None)
-"""Gives a seekable, buffered stream of a file that only another host holds, or None for a file that this host can open."""
+"""Gives a seekable, buffered stream of a file that only another host holds; None if this host can open it."""
 
 bad_record: ContextVar[Callable[[str, int, bytes, str], None] | None] = ContextVar("bad_record", default=None)
 """Takes the arguments of `bad` while skipping is on."""
