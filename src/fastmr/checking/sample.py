@@ -1,0 +1,155 @@
+"""A bounded sample of a job's input, as an input that real tasks can read.
+
+A sample is a list of pieces spread evenly over each source. A piece is one of the source's own splits or, where those
+are too large or too few, a range of the records in one. Mappers see the same keys, values and paths as in a real run.
+"""
+
+import pickle
+import time
+from collections.abc import Iterable, Iterator, Sequence
+from contextvars import copy_context
+from itertools import islice, pairwise
+from typing import Any, NamedTuple
+
+from fastmr.formats import hooks
+from fastmr.formats.base import Input, Pair, Split
+from fastmr.job import Mapped
+from fastmr.task.spec import Source
+
+PIECES = 16
+SMALLEST_SPLIT = 4 << 10
+MOST_SPLITS = 100_000
+COUNTING_SECONDS = 2.0
+
+
+class Piece(NamedTuple):
+    split: Split
+    size: float
+    """The bytes of input that it stands for."""
+    records: range | None = None
+    """None: all of the split."""
+
+
+class Portion(Input):
+    """Chosen pieces of another input, each a split of its own."""
+
+    def __init__(self, whole: Input, pieces: Sequence[Piece]) -> None:
+        self._whole, self._pieces = whole, pieces
+
+    def splits(self, split_size: int) -> Iterator[Split]:
+        for piece in self._pieces:
+            yield Split(piece.split.path or "input", piece.split.start, max(int(piece.size), 1), piece)
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        return Portion, (self._whole, ())  # The pieces travel in the splits.
+
+    def read(self, split: Split) -> Iterable[Pair]:
+        inner, _, wanted = split.detail
+        records = self._whole.read(inner)
+        return records if wanted is None else islice(records, wanted.start, wanted.stop)
+
+    def batches(self, split: Split) -> Iterator[Any]:
+        inner, _, wanted = split.detail
+        start, stop = (0, 1 << 62) if wanted is None else (wanted.start, wanted.stop)
+        for batch in self._whole.batches(inner):
+            if start < len(batch):
+                yield batch[start:stop]
+            start, stop = max(start - len(batch), 0), stop - len(batch)
+            if stop <= 0:
+                return
+
+
+class Sample(NamedTuple):
+    sources: Sequence[Source]
+    pieces: Sequence[Sequence[Piece]]
+    """Of each source."""
+    input_size: float
+
+    @property
+    def size(self) -> float:
+        return sum(piece.size for pieces in self.pieces for piece in pieces)
+
+    def inputs(self) -> list[Mapped]:
+        return [
+            Mapped(Portion(source.input, pieces), **{"batch_mapper" if source.batched else "mapper": source.mapper})
+            for source, pieces in zip(self.sources, self.pieces, strict=True)
+        ]
+
+    def part(self, fraction: float) -> "Sample":
+        """About this fraction of each source's sample."""
+        return self._replace(pieces=[_part(pieces, fraction) for pieces in self.pieces])
+
+    def divided(self) -> "Sample":
+        """The same records, in at least `PIECES` pieces for each source that has as many records."""
+        return self._replace(
+            pieces=[[part for piece in each for part in _cut(piece, -(-PIECES // len(each)))] for each in self.pieces]
+        )
+
+
+def draw(sources: Sequence[Source], budget: int) -> Sample:
+    """About `budget` bytes, shared among the sources by their size."""
+    sizes = [source.input._size() if hasattr(source.input, "_size") else budget for source in sources]
+    context = copy_context()
+    context.run(hooks.bad_record.set, lambda *_: None)  # The tasks will report or skip it.
+    drawn = [
+        context.run(_draw, source.input, size, budget * size / max(sum(sizes), 1))
+        for source, size in zip(sources, sizes, strict=True)
+    ]
+    return Sample(sources, [pieces for pieces, _ in drawn], sum(size for _, size in drawn))
+
+
+def _draw(input: Input, size: int, budget: float) -> tuple[list[Piece], float]:
+    """The pieces of one source, and the size of all of it."""
+    budget = max(budget, SMALLEST_SPLIT)
+    splits = list(input.splits(max(int(min(budget, size) / PIECES), size // MOST_SPLITS, SMALLEST_SPLIT)))
+    if not splits:
+        return [], 0
+    stated = sum(split.size for split in splits)
+    chosen = _spread(splits, max(round(len(splits) * budget / stated) if stated else 0, PIECES))
+    if len(chosen) >= PIECES and 0 < sum(split.size for split in chosen) <= 1.5 * budget:
+        return [Piece(split, split.size) for split in chosen], stated
+    heads = [_head(input, split, budget / len(chosen), COUNTING_SECONDS / len(chosen)) for split in chosen]
+    return [head for head, _ in heads], stated or sum(whole for _, whole in heads) * len(splits) / len(chosen)
+
+
+def _head(input: Input, split: Split, budget: float, seconds: float) -> tuple[Piece, float]:
+    """The first `budget` bytes of a split's records, and the size of the whole split.
+
+    What share of the split they are is known exactly if the rest can be counted in time, and otherwise guessed from
+    the size of the records in memory.
+    """
+    records = iter(input.read(split))
+    taken = size = 0
+    for _, value in records:
+        taken += 1
+        size += len(value) + 1 if isinstance(value, str | bytes) else len(pickle.dumps(value))
+        if size >= budget:
+            break
+    total, deadline = float(taken), time.monotonic() + seconds
+    while more := sum(1 for _ in islice(records, 100)):
+        total += more
+        if time.monotonic() > deadline:
+            total = max(total, taken * split.size / size)
+            break
+    whole = split.size or size * total / max(taken, 1)
+    return Piece(split, whole * taken / total if total else whole, range(taken)), whole
+
+
+def _part(pieces: Sequence[Piece], fraction: float) -> list[Piece]:
+    if len(pieces) >= PIECES:
+        return _spread(pieces, round(len(pieces) * fraction))
+    return [_cut(piece, round(1 / fraction))[0] for piece in pieces]
+
+
+def _cut(piece: Piece, count: int) -> list[Piece]:
+    """A range of records as up to `count` ranges. A whole split stays whole."""
+    records = len(piece.records or ())
+    bounds = sorted({records * index // count for index in range(count + 1)})
+    parts = [range(start, stop) for start, stop in pairwise(bounds)]
+    return [Piece(piece.split, piece.size * len(part) / records, part) for part in parts] or [piece]
+
+
+def _spread(items: Sequence[Any], count: int) -> list[Any]:
+    """`count` of the items, evenly spaced; at least one if there is one."""
+    count = min(max(count, 1), len(items))
+    return [items[(2 * index + 1) * len(items) // (2 * count)] for index in range(count)]
