@@ -14,6 +14,7 @@ from fastmr import jobs
         "\ufeff1,2\n\n,,\n10, 2\n",
         "1;2;0,5\n10;2;1,5\n",
         "1 2\n10,2\n",
+        "1.0,2.0\n10.0,2\n",
         "  1   2  0.5\n 10   2  1e-3 1699999999\n",
         "# Directed graph\n# FromNodeId\tToNodeId\n1\t2\n10\t2 # the last\n",
         "% sym unweighted\n1 2\n10 2\n",
@@ -58,6 +59,20 @@ def test_a_first_row_that_may_be_a_header_is_not_guessed(answer, write):
         answer(jobs.backlinks, path)
     assert answer(jobs.backlinks, jobs.EdgeList(path, header=True)) == {2: [1]}
     assert answer(jobs.backlinks, jobs.EdgeList(path, header=False)) == {2: [1], "cited": ["citing"]}
+
+
+@pytest.mark.parametrize(
+    ("text", "message"),
+    [
+        ("# graph\r1 2\r3 4\r", "CR alone"),
+        ("id,source,target\n0,1,2\n", "starts with source and target"),
+        ("to,from\na,b\n", "starts with source and target"),
+        ("source,target\n-,-\n1,2\n", "goes on with numbers"),
+    ],
+)
+def test_what_would_be_misread_is_refused(answer, write, text, message):
+    with pytest.raises(fastmr.Error, match=message):
+        answer(jobs.backlinks, write("edges.txt", text))
 
 
 @pytest.mark.parametrize("row", ["3", "3,,1", ",3"])

@@ -1,5 +1,6 @@
 import math
 import random
+from itertools import pairwise
 from pathlib import Path
 
 import numpy as np
@@ -53,7 +54,7 @@ def test_rounds_follow_the_logarithm_of_a_path(write, tmp_path, shuffled):
     path = list(range(4096))
     if shuffled:
         random.Random(1).shuffle(path)
-    result = jobs.components(write("path", edge_text(zip(path, path[1:], strict=False))), tmp_path / "out")
+    result = jobs.components(write("path", edge_text(pairwise(path))), tmp_path / "out")
     lines = [line for part in result.files for line in Path(part).read_text().splitlines()]
     assert sorted(lines) == sorted(f"{vertex}\t0" for vertex in path)
     assert len(result.report["rounds"]) <= 2 * math.log2(len(path)) + 4

@@ -97,6 +97,11 @@ def test_a_table_without_rows_keeps_its_columns(join, write):
     assert load(result) == [{"id": "1", "a": "2", "b": None}]
 
 
+def test_keys_spelled_differently_draw_a_warning(join, write, caplog):
+    assert load(join(write("l.csv", "id,a\n7,1\n"), write("r.csv", "id,b\n7.0,2\n"), on="id")) == []
+    assert "No key is in both tables" in caplog.text
+
+
 def test_a_table_joins_itself(join, write):
     staff = write("staff.csv", "id,boss\n1,\n2,1\n")
     assert load(join(staff, staff, on="boss", right_on="id")) == [{"id": "2", "boss": "1", "boss_right": ""}]

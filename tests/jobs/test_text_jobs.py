@@ -53,6 +53,11 @@ def test_a_line_that_is_no_log_entry_is_refused_or_skipped(answer, write, line):
     assert answer(jobs.urls, log, skip_bad_records=1) == {"/a": 1}
 
 
+def test_a_log_with_old_mac_line_ends_is_not_taken_for_one_entry(answer, write):
+    with pytest.raises(fastmr.Error, match="CR alone"):
+        answer(jobs.urls, write("access.log", (ENTRY.format("GET /a") + "\r") * 2))
+
+
 def test_backlinks_resolves_the_links_of_a_crawl(answer, write):
     pages = [
         ("http://a.example/x/", '<A HREF=y#top>1</A><a href="y">2</a><a href="#top"></a><a href="mailto:z"><a href>'),

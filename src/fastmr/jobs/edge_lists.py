@@ -1,12 +1,12 @@
 """Reads graphs from edge lists as they are published, for the graph jobs.
 
-A vertex is an int if it is spelled as one, and otherwise its text, so every vertex is written back as it was read.
+A vertex is an int if it is spelled as a plain whole number, and otherwise its text, so `7` and `007` stay apart.
 Numbers come before names, as they do among keys.
 """
 
 import csv
 import re
-from collections.abc import Callable, Iterable, Iterator
+from collections.abc import Callable, Iterator
 from itertools import chain, islice
 from typing import Any
 
@@ -15,16 +15,13 @@ import fastmr
 Vertex = Any  # int or str
 Edge = tuple[Vertex, Vertex]
 
-NUMBER = re.compile(r"0|-?[1-9][0-9]{0,99}")
-NUMBERED_EDGE = re.compile(rf" *({NUMBER.pattern})(?: *[,;\t] *| +)({NUMBER.pattern})(?:[\s,;]|$)")
-COLUMN_NAME = re.compile(
-    r"((source|target|src|dst|dest|destination|from|to|start|end)[ _-]?(node|vertex|url|page)?[ _-]?(id)?"
-    r"|(node|vertex|id)[ _-]?[12ab])",
-    re.IGNORECASE,
-)
-REMARK = re.compile(r"\s[#{].*")  # A trailing comment, or the attributes that NetworkX writes.
-NO_DATA = re.compile(r'"?\s*[#%]|[\s,;]*$')
-DELIMITERS = "\t;,"
+NUMBER = re.compile(r"(0|-?[1-9][0-9]{0,99})(?:\.0)?")
+NUMBERED_EDGE = re.compile(rf" *{NUMBER.pattern}(?: *[,;\t] *| +){NUMBER.pattern}(?:[\s,;]|$)")
+NOUN = "[ _-]?(node|vertex|url|page)?[ _-]?(id)?"
+SOURCE = re.compile(f"(source|src|from|start){NOUN}|(node|vertex|id)[ _-]?[1a]", re.IGNORECASE)
+TARGET = re.compile(f"(target|dst|dest|destination|to|end){NOUN}|(node|vertex|id)[ _-]?[2b]", re.IGNORECASE)
+REMARK = re.compile(r"\s(#|\{.*:|\{\}).*")  # A trailing comment, or the attributes that NetworkX writes.
+NO_DATA = re.compile(r"\s*[#%][^\r]*\r*$|[\s,;]*$")
 HEAD_ROWS = 100
 HEAD_BYTES = 1 << 16
 
@@ -34,14 +31,14 @@ class EdgeList(fastmr.Text):
 
     Lines that start with `#` or `%` are comments. `header` says whether each file's first row names the columns; by
     default it does if it has usual names, such as `source,target`. The other settings are those of `Text`.
-    A record is (byte offset, the row's fields).
+    A record is (byte offset, the row's first two fields).
     """
 
     def __init__(self, paths: Any, *, header: bool | None = None, **settings: Any) -> None:
         super().__init__(paths, **settings)
         self.header = header
 
-    def splits(self, split_size: int) -> Iterable[fastmr.Split]:
+    def splits(self, split_size: int) -> Iterator[fastmr.Split]:
         return super().splits(max(split_size, HEAD_BYTES))  # Opening comments and header stay in the first split.
 
     def read(self, split: fastmr.Split) -> Iterator[tuple[int, list[Vertex]]]:
@@ -49,38 +46,49 @@ class EdgeList(fastmr.Text):
         opening = list(islice(lines, 1))
         rows = (row for row in chain(opening, lines) if not NO_DATA.match(row[1]))
         head = list(islice(rows, HEAD_ROWS))
-        delimiter = next((mark for mark in DELIMITERS if all(mark in REMARK.sub("", row) for _, row in head)), None)
+        if any("\r" in row.strip() for _, row in head):
+            raise fastmr.InputError(f"{split.path} ends its lines with CR alone. Save it with LF or CRLF.")
+        delimiter = next((mark for mark in "\t;," if all(mark in REMARK.sub("", row) for _, row in head)), None)
         if head and split.start == 0:
             sizes_first = opening[0][1].startswith("%%MatrixMarket")
-            if sizes_first or self._has_header(split.path, [fields(row, delimiter)[:2] for _, row in head]):
+            if sizes_first or self._has_header(split.path, [fields(row, delimiter) for _, row in head]):
                 del head[0]
         for offset, row in chain(head, rows):
             edge = NUMBERED_EDGE.match(row)
-            yield offset, [int(edge[1]), int(edge[2])] if edge else fields(row, delimiter)
+            yield offset, [int(edge[1]), int(edge[2])] if edge else fields(row, delimiter)[:2]
 
     def _has_header(self, path: str, rows: list[list[Vertex]]) -> bool:
         if self.header is not None:
             return self.header
-        named = [all(isinstance(field, str) for field in row) for row in rows]
-        if named[0] and all(COLUMN_NAME.fullmatch(field) for field in rows[0]):
-            return True
-        if named[0] and not any(named[3:] or named[-1:]):
+        roles = [
+            "source" if SOURCE.fullmatch(str(x)) else "target" if TARGET.fullmatch(str(x)) else "" for x in rows[0]
+        ]
+        header = "source" in roles and "target" in roles
+        if header and roles[:2] != ["source", "target"]:
             raise fastmr.InputError(
-                f"{path} starts with the names {rows[0]} but goes on with numbers. If that row is a header, use "
-                "--header (EdgeList(..., header=True)); if it is an edge, use --no-header; put # before a title."
+                f"{path} has the columns {rows[0]}, but an edge list starts with source and target. Reorder them, "
+                "or take the first two as they are with --header (EdgeList(..., header=True))."
             )
-        return False
+        named = [all(isinstance(field, str) for field in row[:2]) for row in rows[header:]]
+        if named and named[0] and not any(named[3:] or named[-1:]):
+            raise fastmr.InputError(
+                f"{path} starts with the names {repr(rows[header])[:100]} but goes on with numbers. Put # before a "
+                "title. For a header, use --header (EdgeList(..., header=True)); for an edge, use --no-header."
+            )
+        return header
 
 
 def fields(row: str, delimiter: str | None) -> list[Vertex]:
-    """Split a row by the file's delimiter. In a file without one, split by tabs, then spaces, then any other."""
-    row = REMARK.sub("", row) if delimiter is None else row
+    """Split a row by the file's delimiter. In a file without one, try tabs, then spaces, then the others."""
+    row = row if delimiter else REMARK.sub("", row).strip()
     for mark in delimiter or "\t ;,":
-        text = row.strip() if mark == " " else row
-        parts = next(csv.reader([text], delimiter=mark, skipinitialspace=True))
+        if '"' in row and "\r" not in row and len(row) < csv.field_size_limit():
+            parts = next(csv.reader([row], delimiter=mark, skipinitialspace=True))
+        else:
+            parts = row.split(None if mark == " " else mark)
         if len(parts) > 1:
             break
-    return [int(part) if NUMBER.fullmatch(part) else part for part in map(str.strip, parts)]
+    return [int(number[1]) if (number := NUMBER.fullmatch(part)) else part for part in map(str.strip, parts)]
 
 
 def precedes(one: Vertex, other: Vertex) -> Any:
@@ -93,12 +101,12 @@ def graph_inputs(
     """A job's input, with `edge(source, target)` as the mapper of each edge and `vertex(name)` of each vertex."""
 
     def on_edge(offset: int, row: list[Vertex]) -> Any:
-        if len(row) < 2 or row[0] == "" or row[1] == "":
+        if len(row) < 2 or "" in row:
             raise fastmr.InputError(
-                f"An edge needs two vertices, but this row has {repr(row)[:100]}. Put # before a comment or title. "
-                "A list of lone vertices goes in --vertices (vertices=)."
+                f"An edge needs two vertices, but this row starts with {repr(row)[:100]}. Put # before a comment or "
+                "title. A list of lone vertices goes in --vertices (vertices=)."
             )
-        return edge(row[0], row[1])
+        return edge(*row)
 
     inputs = [fastmr.Mapped(edge_list(edges), on_edge)]
     if vertices is not None:

@@ -9,7 +9,7 @@ import fastmr
 WORD = re.compile(r"\w+")
 
 
-def postings(offset: int, line: str) -> list[tuple[str, str]]:
+def postings(offset: int, line: str) -> list[tuple[str, str | None]]:
     path = fastmr.context().path
     return [(word, path) for word in WORD.findall(line.lower())]
 

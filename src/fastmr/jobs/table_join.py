@@ -4,6 +4,7 @@ Both tables are keyed by that column. Values reach a reducer in input order, so 
 left rows: the right rows are held, on disk if there are many, and the left rows stream past them.
 """
 
+import logging
 import pickle
 from collections.abc import Iterable, Iterator
 from dataclasses import dataclass
@@ -52,6 +53,7 @@ class Match:
                 rights = Held(rows)
             elif rights.first and key is not None:  # As in SQL, a missing key matches nothing.
                 matched = True
+                fastmr.counter("join.matched_keys").add()
                 yield from ((key, self.joined(left, right)) for left in rows for right in rights)
             elif LEFT in self.kept:
                 yield from ((key, self.joined(left, None)) for left in rows)
@@ -108,4 +110,7 @@ def join(
         ]
         match = Match(left_table, right_table, KEPT[how])
         rows = row_format(output_format, left_rows, match.names)
-        return pipeline.finish(fastmr.Job(None, match, name="join"), inputs, output_format=rows)
+        result = pipeline.finish(fastmr.Job(None, match, name="join"), inputs, output_format=rows)
+    if not result.counters.get("join.matched_keys"):
+        logging.getLogger("fastmr").warning("No key is in both tables. Do they spell %r alike, not as 7 and 7.0?", on)
+    return result

@@ -2,6 +2,7 @@
 
 from dataclasses import dataclass
 from decimal import Decimal
+from math import isfinite
 from typing import Any, Self
 
 import fastmr
@@ -46,7 +47,7 @@ class Table:
         if isinstance(key, list | dict):
             raise fastmr.InputError(f"A join key must be a single value, not {repr(key)[:100]}.")
         if isinstance(key, float | Decimal):
-            key = int(key) if abs(key) < 1e30 and key == int(key) else float(key)
+            key = int(key) if isfinite(key) and key == int(key) else float(key)
         return str(key) if as_text else key
 
 

@@ -12,6 +12,8 @@ REQUEST = re.compile(r"[A-Z-]+ (?P<url>.+?)(?: HTTP/[\d.]+)?")
 
 
 def requested_url(offset: int, line: str) -> Iterator[tuple[str, int]]:
+    if "\r" in line.rstrip():
+        raise fastmr.InputError("This log ends its lines with CR alone. Save it with LF or CRLF.")
     if entry := ENTRY.match(line):
         if request := REQUEST.fullmatch(entry["request"]):
             yield request["url"], 1
