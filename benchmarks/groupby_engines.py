@@ -4,7 +4,7 @@ import json
 import sys
 from operator import add, itemgetter
 
-from peers import Setting, _row, _save, _spark_lines
+from peers import Setting, _save, _spark_lines
 
 
 def _run(job, source, setting):
@@ -22,7 +22,7 @@ def jsonl_fastmr(setting):
 
 def jsonl_spark(setting):
     totals = _spark_lines(setting).map(json.loads).map(itemgetter("user", "bytes")).reduceByKey(add)
-    totals.map(lambda pair: _row(*pair)).saveAsTextFile(setting.output)
+    totals.map(lambda pair: f"{pair[0]}\t{pair[1]}").saveAsTextFile(setting.output)
 
 
 def jsonl_dask(setting, parse=json.loads):
