@@ -155,13 +155,23 @@ def index_size(size_t partitions):
     return len(MAGIC) + ENTRY * partitions
 
 
+def segment_table(int fd, size_t first, size_t count):
+    """The offset and length of each of `count` partitions from `first`, as native 64-bit integers."""
+    cdef bytearray entries = bytearray(ENTRY * count), table = bytearray(16 * count)
+    cdef uint8_t* entry = entries
+    cdef size_t i, whole = _read_at(fd, entry, ENTRY * count, len(MAGIC) + ENTRY * first) // ENTRY
+    for i in range(count):
+        if i >= whole or load64(entry + 16) != _entry_check(first + i, load64(entry), load64(entry + 8)):
+            raise CorruptError(f"the index of a run file is damaged at partition {first + i}")
+        memcpy(<uint8_t*>table + 16 * i, entry, 16)
+        entry += ENTRY
+    return table
+
+
 def segment_range(int fd, size_t partition):
     """The (offset, length) of one partition in an open run file."""
-    cdef uint8_t[ENTRY] entry
-    if _read_at(fd, entry, ENTRY, len(MAGIC) + ENTRY * partition) == ENTRY:
-        if load64(entry + 16) == _entry_check(partition, load64(entry), load64(entry + 8)):
-            return load64(entry), load64(entry + 8)
-    raise CorruptError(f"the index of a run file is damaged at partition {partition}")
+    cdef bytearray table = segment_table(fd, partition, 1)
+    return load64(table), load64(<uint8_t*>table + 8)
 
 
 cdef Py_ssize_t _read_at(int fd, uint8_t* to, size_t size, int64_t offset) except -1:
