@@ -29,7 +29,7 @@ class _OwnPartsPickler(pickle.Pickler):
 
     def reducer_override(self, thing: Any) -> Any:
         if isinstance(thing, (type, FunctionType)):
-            own = thing.__module__ == "builtins" or str(thing.__module__).startswith("fastmr.")
+            own = str(thing.__module__).partition(".")[0] in ("builtins", "fastmr", "msgspec")
             if not own or "<" in thing.__qualname__:
                 raise _NeedsCloudpickle
         return NotImplemented
