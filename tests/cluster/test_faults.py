@@ -67,6 +67,18 @@ def test_damaged_map_output_under_a_live_agent_is_made_again(cluster, job, harm)
     assert len(job.attempts("map")) > MAPS
 
 
+@pytest.mark.parametrize("codec", [None, "zstd"])
+def test_bytes_damaged_in_a_transfer_are_noticed(cluster, job, codec):
+    # Virtual cables check no TCP checksum, so the changed byte gets through.
+    damage = "tcp sport 7000 meta length > 500 limit rate 1/day burst 2 packets counter @th,3200,8 set 0x55"
+    host = cluster.hosts[0]
+    host.run("nft", f"table ip noise {{ chain input {{ type filter hook input priority 0; {damage}; }}; }}")
+    job.stop_at_reduce("h1:1\nh2:1 port=7000", mapper="padded", shuffle_compression=codec)
+    job.clear("hold-reduce")
+    job.succeeds()
+    assert "counter packets 2 " in host.run("nft", "list table ip noise").stdout
+
+
 def test_a_killed_agent_is_started_again(cluster, job):
     job.set("hold-map")
     job.start("h1:1")
@@ -189,6 +201,18 @@ def test_resume_reuses_map_output_and_committed_reduces(cluster, job, shared):
     assert finished
     assert all(Counter(task for task, _ in job.attempts("reduce"))[task] == 1 for task in finished)
     wait_for(lambda: not any(host.leftovers() for host in cluster.hosts), "the kept scratch to go")
+
+
+def test_resume_refuses_input_that_changed_on_a_host(cluster, job):
+    write_input(cluster.hosts[1].files / "input")
+    job.input = cluster.disk / "input"
+    job.stop_at_reduce()
+    cluster.driver.processes("gatedjob")[-1].kill()
+    gone(*cluster.hosts)
+    job.clear("hold-reduce")
+    (cluster.hosts[1].files / "input/0.txt").write_text("0 changed\n")
+    job.start(resume=True)
+    assert "the input changed" in job.fails()
 
 
 def test_resume_without_one_host_redoes_its_maps(cluster, job):
