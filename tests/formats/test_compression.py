@@ -46,6 +46,15 @@ def test_a_damaged_later_member_is_not_taken_for_the_end(tmp_path, suffix):
         values_of(fastmr.Text(saved(tmp_path, f"in.{suffix}", member + b"X" + member[1:])))
 
 
+@pytest.mark.parametrize("kind", [fastmr.Text, fastmr.Csv, fastmr.JsonLines, fastmr.WholeFiles])
+def test_a_job_counts_the_bytes_of_the_content(tmp_path, kind):
+    for name in ("a.gz", "c.gz"):
+        saved(tmp_path, f"in/{name}", gzip.compress(b"1\n" * 1000))
+    saved(tmp_path, "in/b", b"1\n")
+    result = fastmr.Job().run(kind(tmp_path / "in"), tmp_path / "out", output_format="pairs", inline=True)
+    assert result.counters["map.input_bytes"] == 4002
+
+
 @every_codec
 def test_content_is_streamed(tmp_path, suffix):
     text = fastmr.Text(saved(tmp_path, f"in.{suffix}", COMPRESS[suffix]((b"x" * 999 + b"\n") * 1000) * 40))

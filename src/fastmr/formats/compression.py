@@ -4,7 +4,6 @@ Every member of a concatenated file is read, and damage anywhere is an error tha
 compresses to equal bytes.
 """
 
-import io
 import os
 from collections.abc import Callable, Iterator
 from typing import IO, Any
@@ -31,12 +30,9 @@ def codec_named(name: str) -> str:
     return codec
 
 
-def decompressed(stream: IO[bytes], codec: str, path: str) -> IO[bytes]:
-    """The content of `stream`. The result owns it."""
-    return io.BufferedReader(_Decompressed(stream, codec, path))
+class Decompressed(Converted):
+    """The content of `source`."""
 
-
-class _Decompressed(Converted):
     def __init__(self, source: IO[bytes], codec: str, path: str) -> None:
         super().__init__(source)
         self._pieces = _pieces(source, codec)

@@ -3,6 +3,7 @@
 The listing stays in the process that made it. Tasks learn of their files from their splits.
 """
 
+import io
 import os
 from collections.abc import Iterable, Iterator
 from typing import IO, Any
@@ -10,7 +11,7 @@ from typing import IO, Any
 from fastmr.errors import InputError, UsageError
 from fastmr.formats import hooks
 from fastmr.formats.base import Input, Split
-from fastmr.formats.compression import codec_of, decompressed
+from fastmr.formats.compression import Decompressed, codec_of
 from fastmr.formats.listing import FileInfo, list_files
 from fastmr.formats.stores import Store, is_url, public_name, store_for
 
@@ -48,6 +49,8 @@ class FileInput(Input):
     _unit = 1
     """Splits start at multiples of this."""
     _listing: list[FileInfo] | None = None
+    _decompressed: Decompressed | None = None
+    """The compressed file that was opened last."""
 
     def __init__(self, paths: Paths, filesystem: Any = None) -> None:
         if hasattr(paths, "_input"):  # An earlier Result.
@@ -64,7 +67,7 @@ class FileInput(Input):
         return f"{type(self).__name__}({[public_name(pattern) for pattern in self._patterns]})"
 
     def __getstate__(self) -> dict[str, Any]:
-        return {name: value for name, value in vars(self).items() if name != "_listing"}
+        return {name: value for name, value in vars(self).items() if name not in ("_listing", "_decompressed")}
 
     def splits(self, split_size: int) -> Iterator[Split]:
         for file in self._list():
@@ -86,6 +89,10 @@ class FileInput(Input):
 
     def _content_size(self, file: FileInfo) -> int:
         return file.size * _EXPANSION if codec_of(file.path) else file.size
+
+    def _bytes_read(self, split: Split) -> int:
+        """The true size of the split that has just been read."""
+        return self._decompressed.size if self._decompressed and codec_of(split.path) else split.size
 
     def _splittable(self, path: str) -> bool:
         return codec_of(path) is None
@@ -120,8 +127,10 @@ class FileInput(Input):
         """The content of the split's file, from its beginning, and where the split ends (None: with the content)."""
         stream = self._open_raw(split.path)
         if split.detail == WHOLE:
-            codec = codec_of(split.path)
-            return (decompressed(stream, codec, split.path) if codec else stream), None
+            if codec := codec_of(split.path):
+                self._decompressed = Decompressed(stream, codec, split.path)
+                stream = io.BufferedReader(self._decompressed)
+            return stream, None
         end = split.start + split.size
         if stream.seek(0, os.SEEK_END) < end:
             stream.close()

@@ -40,6 +40,8 @@ class Converted(io.RawIOBase):
 
     def __init__(self, source: IO[Any]) -> None:
         self.source = source
+        self.size = 0
+        """The bytes made so far."""
         self._ready = memoryview(b"")
 
     def convert(self) -> bytes:
@@ -52,6 +54,7 @@ class Converted(io.RawIOBase):
     def readinto(self, buffer: Any) -> int:
         if not self._ready:
             self._ready = memoryview(self.convert())
+            self.size += len(self._ready)
         piece, self._ready = self._ready[: len(buffer)], self._ready[len(buffer) :]
         memoryview(buffer).cast("B")[: len(piece)] = piece
         return len(piece)

@@ -6,7 +6,7 @@ from typing import Any
 
 from fastmr.errors import InputError
 from fastmr.formats.base import Split
-from fastmr.formats.files import MAX_RECORD_SIZE, WHOLE, FileInput, Paths
+from fastmr.formats.files import MAX_RECORD_SIZE, WHOLE, FileInfo, FileInput, Paths
 from fastmr.sizes import parse_size
 
 
@@ -39,6 +39,9 @@ class WholeFiles(FileInput):
             while content.write(stream.read(1 << 18)):
                 self._check_size(split.path, content.tell())
         yield split.path, content.getvalue()
+
+    def _content_size(self, file: FileInfo) -> int:
+        return super()._content_size(file) if self._decompress else file.size
 
     def _check_size(self, path: str, size: int) -> None:
         if size > self._max_record_size:
