@@ -126,7 +126,10 @@ def _path(value: Any, name: str) -> str:
 
 
 def _folder(value: Any, name: str) -> str:
-    return os.path.abspath(_path(value, name))
+    path = os.path.abspath(_path(value, name))
+    if path != path.encode(errors="replace").decode():
+        raise UsageError(f"{name} must be a path that is valid UTF-8, not {path!r}.")
+    return path
 
 
 def _memory(value: Any, name: str) -> int:

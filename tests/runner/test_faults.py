@@ -207,3 +207,11 @@ def test_what_tasks_print_is_kept(tmp_path, source, out):
     log = (out / "_log.txt").read_text()
     assert f"==> map 0, attempt 0 on localhost, stdout <==\n{'x' * 1_000_000}\n" in log
     assert log.count("from C") == 4
+
+
+@pytest.mark.parametrize("inline", [False, True])
+def test_a_failure_in_a_file_whose_name_is_not_utf8_is_still_reported(tmp_path, out, inline):
+    (path := tmp_path / os.fsdecode(b"caf\xe9.txt")).write_text("line\n")
+    with pytest.raises(fastmr.JobError, match=r"(?s)caf.*\.txt.*ZeroDivisionError"):
+        fastmr.Job(lambda *_: 1 / 0).run(path, out, workers=1, inline=inline)
+    assert os.listdir(out) == ["_report.json"]

@@ -109,7 +109,7 @@ class Dispatcher:
     def _greet(self, host: Host) -> None:
         host.depot = self._depot
         if host.link.local:
-            environment = pickle.dumps((sys.path, os.getcwd(), self._side_files))
+            environment = pickle.dumps((sys.path, _working_folder(), self._side_files))
             host.send(structs.replace(self._begin, environment=environment))
             return
         if self._bundle is None:
@@ -277,3 +277,10 @@ class Dispatcher:
             frame, self._news = encode(self._news), wire.Published([], [])
             for host in self._ready.values():
                 host.send_frame(frame)
+
+
+def _working_folder() -> str:
+    try:
+        return os.getcwd()
+    except FileNotFoundError:  # It has been removed.
+        return os.curdir

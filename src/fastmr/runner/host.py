@@ -115,6 +115,8 @@ class Host:
             restart = self.joined is not None and not self._stopping
             closed = isinstance(error, ConnectionError) and not self._channel.interrupted
             reason = self._stopping or (closed and self.link.explain()) or str(error)
+        except Exception as error:  # Whatever it is, the session must hear that the host has gone.
+            reason = repr(error)
         if self._outbox:
             self._outbox.close()
         tell(self, Gone(reason))

@@ -172,7 +172,7 @@ class Fetcher:
                     for item in batch:
                         self._receive(channel, source, item, buffer)
                         source.failing_since = None
-            except OSError as error:
+            except Exception as error:  # Bytes damaged on the way can raise anything in a codec.
                 self._failed(source, error)
             with self._changed:
                 source.busy = False
@@ -245,7 +245,7 @@ class Fetcher:
             error.filename = partition.path
             partition.error = error
 
-    def _failed(self, source: _Source, error: OSError) -> None:
+    def _failed(self, source: _Source, error: Exception) -> None:
         # A host that has died is given up by the driver first, and its maps move. Only a partition gets this far.
         now = time.monotonic()
         source.failing_since = source.failing_since or now

@@ -10,12 +10,25 @@ from collections.abc import Callable
 from queue import Empty, SimpleQueue
 from typing import Any
 
-from msgspec import DecodeError, msgpack
+from msgspec import DecodeError, msgpack, to_builtins
 
 MAX_FRAME = (1 << 32) - 1
 _POLL_MS = 200
 
-encode = msgpack.encode
+
+def encode(message: object) -> bytes:
+    try:
+        return msgpack.encode(message)
+    except UnicodeEncodeError:  # A message quotes a file name that is not UTF-8. Paths to be opened travel as bytes.
+        return msgpack.encode(_escaped(to_builtins(message, builtin_types=[bytes])))
+
+
+def _escaped(value: object) -> object:
+    if isinstance(value, str):
+        return value.encode(errors="backslashreplace").decode()
+    if isinstance(value, dict):
+        return {_escaped(key): _escaped(item) for key, item in value.items()}
+    return [_escaped(item) for item in value] if isinstance(value, list | tuple) else value
 
 
 class Channel:

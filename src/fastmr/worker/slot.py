@@ -14,9 +14,10 @@ import sys
 import threading
 import time
 
-from msgspec import msgpack
+from msgspec import msgpack, structs
 
 from fastmr.task.attempt import Attempt
+from fastmr.task.spec import Failed
 from fastmr.wire.channel import Channel
 from fastmr.wire.messages import Beat, Data, Read
 from fastmr.worker.orders import Assign, Load, ToSlot
@@ -73,7 +74,10 @@ class _Slot:
         for stream in self._streams:
             if not stream.closed:
                 stream.flush()
-        self._channel.send(workbench.outcome(result))
+        try:
+            self._channel.send(workbench.outcome(result))
+        except OverflowError:
+            self._channel.send(workbench.outcome(Failed(cause="user", message="A counter does not fit in 64 bits.")))
 
     def _ask(self, request: Read) -> Data:
         with self._asking:
@@ -88,6 +92,8 @@ class _Slot:
                 serial, attempt = running
                 try:
                     self._channel.send(Beat({serial: attempt.progress()}))
+                except OverflowError:
+                    self._channel.send(Beat({serial: structs.replace(attempt.progress(), counters={})}))
                 except OSError:
                     os._exit(1)
 
