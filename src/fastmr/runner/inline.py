@@ -32,7 +32,7 @@ class Inline:
         self._books = books
         self._options = options
         self._monitor = monitor
-        self._site = Site(HOST, memory_of(options), claim.token, claim.destination, side_files)
+        self._site = Site(HOST, memory_of(options), plan.reducers, claim.token, claim.destination, side_files)
         self._serial = books.history.resumes << 32
         self._outputs: list[tuple[int, str]] = []
 

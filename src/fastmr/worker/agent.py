@@ -217,7 +217,14 @@ class _Agent:
             ready.error = scratch.trouble(self._name, error)
         memory = self._memory // self._count
         load = Load(
-            self._name, memory, begin.token, begin.program, begin.destination, begin.environment, self._unpacked
+            self._name,
+            memory,
+            begin.reducers,
+            begin.token,
+            begin.program,
+            begin.destination,
+            begin.environment,
+            self._unpacked,
         )
         shift = Shift(self, begin, load, folders)
         shift.outputs = folders.take_over()

@@ -11,6 +11,7 @@ class Load(Message):
 
     host: str
     memory: int
+    reducers: int
     token: str
     program: bytes
     destination: bytes

@@ -60,7 +60,7 @@ class Shift:
         self.fetcher: Fetcher | None = None
         self._station = station
         self._load = load
-        self._maps, self._reducers = begin.maps, begin.reducers
+        self._maps = begin.maps
         self._boundaries: list[bytes] = []
         self._local: dict[int, str] = {}
         self._work: dict[int, _Work] = {}
@@ -190,7 +190,7 @@ class Shift:
     def _report(self, work: _Work, ended: wire.Ended) -> None:
         if ended.serial in self._work:
             path = os.path.join(work.folder, MAP_OUTPUT)
-            keep = isinstance(ended.result, Done) and work.run.task.kind == "map" and bool(self._reducers)
+            keep = isinstance(ended.result, Done) and work.run.task.kind == "map" and self._load.reducers > 0
             if keep:
                 self.outputs[ended.serial] = path
             self._station.outbox.send(ended)

@@ -108,4 +108,4 @@ def _enter(load: Load) -> Site:
         sys.path[:], folder, side_files = pickle.loads(load.environment)
         os.chdir(folder)
     importlib.invalidate_caches()
-    return Site(load.host, load.memory, load.token, pickle.loads(load.destination), side_files)
+    return Site(load.host, load.memory, load.reducers, load.token, pickle.loads(load.destination), side_files)

@@ -4,13 +4,14 @@ import io
 import os
 from collections.abc import Callable, Mapping, Sequence
 from contextlib import suppress
+from operator import attrgetter
 from typing import IO, Any
 
-from fastmr._native.runfile import segment_range
-from fastmr.errors import CorruptError, UsageError
+from fastmr.errors import UsageError
 from fastmr.task.commit import Destination, marker_name, staged_name
 from fastmr.task.spec import Done, Failed, Segment
 from fastmr.wire.messages import Data, Read
+from fastmr.worker.indexes import Indexes
 from fastmr.worker.orders import Assign, Outcome
 
 _FIRST_BLOCK = 64 << 10
@@ -21,13 +22,14 @@ class Site:
     """What the attempts of one round in one process share."""
 
     def __init__(
-        self, host: str, memory: int, token: str, destination: Destination, side_files: Mapping[str, str]
+        self, host: str, memory: int, reducers: int, token: str, destination: Destination, side_files: Mapping[str, str]
     ) -> None:
         self.host = host
         self.memory = memory
         self.token = token
         self.destination = destination
         self.side_files = side_files
+        self.indexes = Indexes(host, reducers)
         self._shared: bool | None = None
 
     def shares_output(self) -> bool:
@@ -56,12 +58,8 @@ class Workbench:
         self._input_lost = False
 
     def segments(self) -> Sequence[Segment]:
-        segments = list(self._order.fetched)
-        for source, path in self._order.local:
-            offset, length = _locate(path, source, self._order.task.index, self.host)
-            if length:
-                segments.append(Segment(path, offset, length, source))
-        return sorted(segments, key=lambda segment: segment.source)
+        local = self._site.indexes.segments(self._order.local, self._order.task.index)
+        return sorted([*local, *self._order.fetched], key=attrgetter("source"))
 
     def open_input(self, path: str) -> IO[bytes] | None:
         name = os.fsencode(path)
@@ -104,17 +102,6 @@ class Workbench:
 def upload_folder(folder: str) -> str:
     """Where the attempt with this scratch folder keeps the output that the agent is to upload."""
     return f"{folder}-output"
-
-
-def _locate(path: str, source: int, partition: int, host: str) -> tuple[int, int]:
-    try:
-        fd = os.open(path, os.O_RDONLY)
-        try:
-            return segment_range(fd, partition)
-        finally:
-            os.close(fd)
-    except (FileNotFoundError, CorruptError) as error:
-        raise CorruptError(f"The output of map {source} on {host} is gone or damaged: {error}", source) from None
 
 
 class _RemoteFile(io.RawIOBase):
