@@ -1,9 +1,12 @@
 """Reaching hosts as they really are set up, in a job and in `fastmr hosts`."""
 
+import os
+import signal
 import site
 import sys
 
 import pytest
+from support.cluster import wait_for
 from support.command import FASTMR
 from support.steering import MAPS
 
@@ -68,6 +71,18 @@ def test_survey_says_what_to_fix(cluster):
         assert any(line.startswith(f"{name}: ") and cure in line for line in advice.splitlines()), advice
     assert "cannot listen on port 22" in advice
     assert "memory= is more than" in advice
+
+
+def test_a_jump_host_that_sheds_connections_is_tried_again(cluster):
+    jump = cluster.hosts[0]
+    with (jump.folder / "sshd_config").open("a") as config:
+        config.write("MaxStartups 2\n")
+    os.kill(jump.pid, signal.SIGHUP)
+    wait_for(lambda: jump.processes("of 2-2 startups"), "sshd to restart")
+    with (cluster.driver.files / "home/.ssh/config").open("a") as config:
+        config.write("Host n?\nHostName h2\nProxyJump h1\n")
+    rows, _ = survey(cluster, "n1\nn2\nn3\nn4\nn5\n", status=0)
+    assert len(rows) == 5
 
 
 def test_survey_finds_a_firewall_between_hosts(cluster):

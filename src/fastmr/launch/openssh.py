@@ -10,6 +10,7 @@ import shlex
 import subprocess
 import sys
 import threading
+import time
 from contextlib import suppress
 
 from msgspec import DecodeError, json, structs
@@ -24,6 +25,9 @@ _MAX_NOISE_LINES = 1000
 _NO_FASTMR = 97
 _SSH_FAILED = 255
 _REFUSED = "Connection refused"
+# What ssh says when an sshd, usually a jump host's, sheds connections because many start at once. It says so too when
+# the jump host cannot reach the target, but then after the second.
+_SHED, _NOT_FORWARDED = b"kex_exchange_identification", b"open failed"
 
 # Both are one line without "!", so that they pass through any login shell, csh included.
 _START = (
@@ -75,21 +79,30 @@ class Connection:
         self._listener.start()
 
     def greeting(self) -> Greeting:
-        """Wait for the far end, past whatever the login scripts print. Raises ConnectionError with cause and cure."""
-        try:
-            for _ in range(_MAX_NOISE_LINES):
-                if (line := read_line(self.channel)).startswith(GREETING):
-                    return json.decode(line.removeprefix(GREETING), type=Greeting)
-            problem = "its login scripts print without end"
-        except (OSError, DecodeError) as error:
-            problem = str(error)
-        problem = self.explain() or f"{problem}. Try `{self._by_hand()}`."
-        if _REFUSED in problem and self.host.port and not self.host.ssh_port:
-            # In a file written for Open MPI, port= is that of sshd.
+        """Wait for the far end. Raises ConnectionError with cause and cure."""
+        deadline = time.monotonic() + CONNECT_SECONDS
+        while True:
+            try:
+                return self._read_greeting()
+            except (OSError, DecodeError) as error:
+                problem = self.explain() or f"{error}. Try `{self._by_hand()}`."
+            host = self.host
+            if _REFUSED in problem and host.port and not host.ssh_port:
+                host = structs.replace(host, ssh_port=host.port, port=None)  # The meaning of port= in Open MPI.
+            elif _SHED in self._stderr and _NOT_FORWARDED not in self._stderr and time.monotonic() < deadline:
+                time.sleep(1)
+            else:
+                raise ConnectionError(problem)
+            if self.channel.interrupted:
+                raise ConnectionError(problem)
             self.close()
-            self._start(structs.replace(self.host, ssh_port=self.host.port, port=None))
-            return self.greeting()
-        raise ConnectionError(problem)
+            self._start(host)
+
+    def _read_greeting(self) -> Greeting:
+        for _ in range(_MAX_NOISE_LINES):
+            if (line := read_line(self.channel)).startswith(GREETING):
+                return json.decode(line.removeprefix(GREETING), type=Greeting)
+        raise ConnectionError("its login scripts print without end")
 
     def explain(self) -> str:
         """Why ssh has ended and what to do, or nothing if it still runs."""

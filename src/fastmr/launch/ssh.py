@@ -11,8 +11,6 @@ from fastmr.launch.openssh import Connection, make_room
 from fastmr.launch.remote import Greeting, Request, write_line
 
 MAX_RESTARTS = 5
-_BUSY = "kex_exchange_identification"
-"""What ssh says when sshd, or a jump host, sheds connections because too many start at once."""
 
 
 class _SshLink(Link):
@@ -60,7 +58,7 @@ class SshLauncher:
     def _look_after(self, host: Host, arrivals: Arrivals) -> None:
         try:
             for restarts in range(MAX_RESTARTS + 1):
-                link = self._insist(host, again=restarts > 0)
+                link = self._reconnect(host) if restarts else self._connect(host)
                 arrivals.connected(link)
                 if not link.restart.get():
                     break
@@ -74,13 +72,13 @@ class SshLauncher:
             if last:
                 arrivals.exhausted()
 
-    def _insist(self, host: Host, again: bool) -> _SshLink:
+    def _reconnect(self, host: Host) -> _SshLink:
         deadline = time.monotonic() + self._patience
         while True:
             try:
                 return self._connect(host)
-            except OSError as error:
-                if not (again or _BUSY in str(error)) or time.monotonic() > deadline or self._stopping.wait(1):
+            except OSError:
+                if time.monotonic() > deadline or self._stopping.wait(1):
                     raise
 
     def _connect(self, host: Host) -> _SshLink:
