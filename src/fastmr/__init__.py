@@ -104,6 +104,8 @@ __all__ = [
 
 
 def __getattr__(name: str) -> Any:
+    if name == "jobs":
+        return import_module("fastmr.jobs")
     if name not in _HOMES:
         raise AttributeError(f"module 'fastmr' has no attribute {name!r}")
     value = globals()[name] = getattr(import_module(f"fastmr.{_HOMES[name]}"), name)

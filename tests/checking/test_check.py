@@ -159,6 +159,7 @@ def test_the_sample_is_bounded_and_knows_its_share(prose, tmp_path, kind):
     [
         (fastmr.Job(words), {"reducers": 0}),
         (fastmr.Job(lambda *_: []), {}),
+        (fastmr.Job(words, lambda word, _: [({"word": word}, None)]), {}),
         (fastmr.Job(fastmr.Lines(), total_order=True), {}),
         (fastmr.Job(fastmr.Grep("a")), {"reducers": 0}),
     ],
@@ -169,6 +170,28 @@ def test_odd_jobs_on_three_lines(tmp_path, job, options):
     assert verdicts(findings) == (True, True)
     assert findings.conditions.c3.maps == 3
     assert "3 records" in str(findings)
+
+
+def test_a_slow_job_gets_a_small_sample(monkeypatch):
+    monkeypatch.setattr("fastmr.checking.examination.SERIAL_SECONDS", 0.05)
+    job = fastmr.Job(lambda key, value: time.sleep(0.002) or [(value % 10, 1)], sum)
+    findings = fastmr.check(job, fastmr.Items(range(100_000)), slots=4)
+    assert findings.sample.records < 1000
+    assert findings.conditions.c3.prediction.seconds > 5
+
+
+def test_an_input_of_unknown_size():
+    class Ranges(fastmr.Input):
+        def splits(self, split_size):
+            return [fastmr.Split(detail=range(start, start + 100)) for start in range(0, 4000, 100)]
+
+        def read(self, split):
+            return ((number % 7, number) for number in split.detail)
+
+    findings = fastmr.check(fastmr.Job(None, max), Ranges())
+    assert verdicts(findings) == (True, True)
+    assert findings.conditions.c3.prediction.maps == 40
+    assert findings.sample.bytes / findings.sample.input_bytes == pytest.approx(findings.sample.records / 4000, rel=0.1)
 
 
 @dataclass

@@ -8,7 +8,7 @@ from fastmr import capacity
 from fastmr.checking.findings import Conditions, Findings, Prediction, SampleSize, Speedup
 from fastmr.checking.forecast import predict
 from fastmr.checking.same_result import REDUCERS, same_result
-from fastmr.checking.sample import PIECES, SMALLEST_SPLIT, Sample, draw
+from fastmr.checking.sample import PIECES, Sample, draw
 from fastmr.checking.small_keys import small_keys
 from fastmr.checking.trials import Trials
 from fastmr.errors import InputError, UsageError
@@ -34,6 +34,7 @@ OPTIONS = (
 DEFAULT_SAMPLE = 16 << 20
 SERIAL_SECONDS = 3.0
 """The default sample is cut down to what the job gets through in about this time."""
+MEASURING_SECONDS = 2.0
 NOISE_SECONDS = 0.05
 TIMINGS = 3
 """A busy machine can hold up any one task, so c.3 fails only if it does so this many times."""
@@ -59,16 +60,16 @@ def check(
             )
     budget = None if sample is None else parse_size(sample, "sample")
     workers = settings.workers or capacity.cores()
-    drawn = draw(sources_of(job, input), SMALLEST_SPLIT)
+    drawn = draw(sources_of(job, input), 1)
     if not drawn.size:
         raise InputError("The input is empty, so there is nothing to check.")
 
     began = time.perf_counter()
     with temporary_folder(settings) as folder, Session(settings) as session:
         trials = Trials(session, folder, map_only=settings.reducers == 0)
-        pilot = trials.run(job, drawn, 1, 1, settings.output_format)
+        pilot = trials.run(job, drawn.part(1 / PIECES), 1, 1, settings.output_format)
         start_up = time.perf_counter() - began - pilot.critical_path
-        drawn = draw(drawn.sources, budget) if budget else _affordable(trials, job, drawn)
+        drawn = draw(drawn.sources, budget or _affordable(trials, job, drawn, pilot.critical_path), MEASURING_SECONDS)
         serial_runs = [trials.run(job, each, 1, 1) for each in (drawn.part(1 / 16), drawn.part(1 / 4), drawn)]
         serial, c1 = serial_runs[-1], same_result(trials, job, drawn, trials.answer())
         trials.undivided = bool(c1.difference and c1.difference.error)
@@ -98,17 +99,17 @@ def check(
     )
 
 
-def _affordable(trials: Trials, job: Job, sample: Sample) -> Sample:
-    """Grow the sample, sixteenfold at most, until it is the default size or would take too long."""
-    budget = SMALLEST_SPLIT
+def _affordable(trials: Trials, job: Job, sample: Sample, overhead: float) -> int:
+    """Grow the sample, sixteenfold at a time, to find how many bytes the job gets through in `SERIAL_SECONDS`."""
+    budget = 1
     while budget < min(DEFAULT_SAMPLE, sample.input_size):
-        growth = min(SERIAL_SECONDS / max(trials.run(job, sample, 1, 1).critical_path, 1e-3), 16)
-        if growth > 1:
-            budget = min(int(budget * growth), DEFAULT_SAMPLE)
-            sample = draw(sample.sources, budget)
-        if growth < 16:
-            break
-    return sample
+        budget = max(budget, round(sample.size))
+        growth = SERIAL_SECONDS / max(trials.run(job, sample, 1, 1).critical_path - overhead, 1e-3)
+        if growth < 16 or budget * 16 >= DEFAULT_SAMPLE:
+            return min(int(budget * growth) + 1, DEFAULT_SAMPLE)
+        budget *= 16
+        sample = draw(sample.sources, budget)
+    return DEFAULT_SAMPLE
 
 
 def _prediction(

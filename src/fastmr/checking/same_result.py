@@ -80,12 +80,12 @@ def _compare(serial: Answer, other: Answer, run: str, cause: str) -> Difference 
     keys = [key for key in serial | other if not _same_values(serial.get(key, []), other.get(key, []))]
     if not keys:
         return None
-    key = min(keys, key=lambda key: (key not in serial or key not in other, key))
+    key = min(keys, key=lambda key: (key not in serial or key not in other, repr(key)))
     return Difference(
         run=run,
         cause=cause,
         keys=len(keys),
-        key=_show(decode_key(key)),
+        key=_show(decode_key(key)) if isinstance(key, bytes) else key[:300],
         serial=_show_values(serial.get(key)),
         other=_show_values(other.get(key)),
     )

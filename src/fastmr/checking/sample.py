@@ -19,7 +19,6 @@ from fastmr.task.spec import Source
 PIECES = 16
 SMALLEST_SPLIT = 4 << 10
 MOST_SPLITS = 100_000
-COUNTING_SECONDS = 2.0
 
 
 class Piece(NamedTuple):
@@ -86,21 +85,23 @@ class Sample(NamedTuple):
         )
 
 
-def draw(sources: Sequence[Source], budget: int) -> Sample:
-    """About `budget` bytes, shared among the sources by their size."""
+def draw(sources: Sequence[Source], budget: int, patience: float = 0) -> Sample:
+    """About `budget` bytes, shared among the sources by their size, and at least one record of each piece.
+
+    For each source, up to `patience` seconds go to measuring the splits that are too large to take whole.
+    """
     sizes = [source.input._size() if hasattr(source.input, "_size") else budget for source in sources]
-    context = copy_context()
+    least, context = min(budget, SMALLEST_SPLIT), copy_context()
     context.run(hooks.bad_record.set, lambda *_: None)  # The tasks will report or skip it.
     drawn = [
-        context.run(_draw, source.input, size, budget * size / max(sum(sizes), 1))
+        context.run(_draw, source.input, size, max(budget * size / max(sum(sizes), 1), least), patience)
         for source, size in zip(sources, sizes, strict=True)
     ]
     return Sample(sources, [pieces for pieces, _ in drawn], sum(size for _, size in drawn))
 
 
-def _draw(input: Input, size: int, budget: float) -> tuple[list[Piece], float]:
+def _draw(input: Input, size: int, budget: float, patience: float) -> tuple[list[Piece], float]:
     """The pieces of one source, and the size of all of it."""
-    budget = max(budget, SMALLEST_SPLIT)
     splits = list(input.splits(max(int(min(budget, size) / PIECES), size // MOST_SPLITS, SMALLEST_SPLIT)))
     if not splits:
         return [], 0
@@ -108,7 +109,7 @@ def _draw(input: Input, size: int, budget: float) -> tuple[list[Piece], float]:
     chosen = _spread(splits, max(round(len(splits) * budget / stated) if stated else 0, PIECES))
     if len(chosen) >= PIECES and 0 < sum(split.size for split in chosen) <= 1.5 * budget:
         return [Piece(split, split.size) for split in chosen], stated
-    heads = [_head(input, split, budget / len(chosen), COUNTING_SECONDS / len(chosen)) for split in chosen]
+    heads = [_head(input, split, budget / len(chosen), patience / len(chosen)) for split in chosen]
     return [head for head, _ in heads], stated or sum(whole for _, whole in heads) * len(splits) / len(chosen)
 
 

@@ -7,14 +7,15 @@ import msgspec
 
 from fastmr._native.keys import encode_key
 from fastmr.checking.sample import Sample
+from fastmr.errors import Error
 from fastmr.job import Job
 from fastmr.result import Result
 from fastmr.runner.session import Session
 from fastmr.status.report import Report
 from fastmr.task.spec import Kind
 
-Answer = dict[bytes, list[Any]]
-"""Each encoded output key, with its values."""
+Answer = dict[bytes | str, list[Any]]
+"""Each output key with its values. A key is encoded or, as a reducer may write any object, given by its repr."""
 
 
 class Trial(NamedTuple):
@@ -70,7 +71,10 @@ class Trials:
         pairs = self._last._input()
         for split in pairs.splits(1 << 62):
             for key, value in pairs.read(split):
-                answer.setdefault(encode_key(key), []).append(value)
+                try:
+                    answer.setdefault(encode_key(key), []).append(value)
+                except Error:
+                    answer.setdefault(repr(key), []).append(value)
         return answer
 
 
