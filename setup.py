@@ -12,7 +12,8 @@ SANITIZERS = ["-fsanitize=address,undefined", "-fno-sanitize-recover=all"]
 if os.environ.get("FASTMR_SANITIZE"):
     compile_flags, link_flags = ["-O1", "-g1", "-UNDEBUG", "-fno-wrapv", *SANITIZERS], SANITIZERS
 else:
-    compile_flags, link_flags = ["-O2", "-g1", "-Wno-sign-compare"], []
+    # Packing neighbouring words into vector registers slows the merge's tree.
+    compile_flags, link_flags = ["-O2", "-g1", "-fno-tree-slp-vectorize", "-fno-plt", "-Wno-sign-compare"], []
 
 NATIVE = Path("ext/fastmr/_native")
 extensions = [

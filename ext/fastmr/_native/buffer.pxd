@@ -30,6 +30,7 @@ cdef extern from "machine.h" nogil:
 cdef extern from "machine.h":
     const uint8_t* bytes_data(object)
     bytes new_bytes(const void*, Py_ssize_t)
+    bint peek_small_int(object, int64_t*)
     bint is_all_ascii(const uint8_t*, size_t)
     str new_ascii(const void*, Py_ssize_t)
     str new_str(const void*, Py_ssize_t, const char* errors)

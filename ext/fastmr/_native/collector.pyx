@@ -8,8 +8,7 @@ values, which sorts first and so carries the key's first spelling; the table ser
 """
 
 cimport cython
-from cpython.long cimport PyLong_AsLongLongAndOverflow
-from libc.stdint cimport int64_t, uint8_t
+from libc.stdint cimport int64_t, uint8_t, uint64_t
 from libc.stdlib cimport free
 from libc.string cimport memcpy
 
@@ -23,6 +22,7 @@ from fastmr._native.buffer cimport (
     is_ascii,
     likely,
     load_prefix,
+    peek_small_int,
     reserve,
     unlikely,
     write_header,
@@ -33,13 +33,13 @@ from fastmr._native.sortbuffer cimport has_room, register
 from fastmr._native.spiller cimport Spiller
 from fastmr._native.streams cimport Sink
 from fastmr._native.table cimport BATCH, GroupTable, Pending
-from fastmr._native.values cimport VALUE_IN_KEY, VALUE_SPELLING, write_int_value, write_value
+from fastmr._native.values cimport VALUE_IN_KEY, VALUE_SMALL, VALUE_SPELLING, write_value
 
 from fastmr.errors import UsageError
 
 
 cdef enum:
-    BATCH_BYTES = 32 * 1024
+    BATCH_BYTES = 16 * 1024
     TRIAL = 8192  # pairs after which a table without a combiner is judged
 
 
@@ -65,28 +65,21 @@ cdef class Collector(Sink):
         free(self.staged.data)
 
     cdef int add(self, object key, object value) except -1:
-        cdef Buffer* staged = &self.staged
-        cdef size_t key_size, spelling_size = 0
-        cdef uint8_t* to
         cdef int64_t number = 0
-        cdef int other = 1
-        staged.size = self.staged_size
+        cdef uint8_t small
+        if likely(type(key) is str and is_ascii(key) and peek_small_int(value, &number) and 0 <= number < 128):
+            if likely(not self.sort_values):  # as a count is emitted
+                small = VALUE_SMALL + number
+                return self.stage(KEY_STR, ascii_data(key), ascii_size(key), &small, 1)
+        return self.add_any(key, value)
+
+    cdef int add_any(self, object key, object value) except -1:
+        cdef size_t key_size, spelling_size = 0
+        self.staged.size = self.staged_size
         if unlikely(self.sort_values):
             return self.add_ordered(key, value)
-        if likely(type(key) is str and is_ascii(key)):
-            key_size = 1 + ascii_size(key)
-            to = reserve(staged, key_size)
-            to[0] = KEY_STR
-            copy_padded(to + 1, ascii_data(key), key_size - 1)
-            staged.size += key_size
-        else:
-            key_size = self.stage_key(key, False, &spelling_size)
-        if type(value) is int:
-            number = PyLong_AsLongLongAndOverflow(value, &other)
-        if other:
-            write_value(staged, value, self.dumps)
-        else:
-            write_int_value(staged, number)
+        key_size = self.stage_key(key, False, &spelling_size)
+        write_value(&self.staged, value, self.dumps)
         return self.queue(key_size, spelling_size)
 
     cdef Py_ssize_t stage_key(self, object key, bint nested, size_t* spelling_size) except -1:
@@ -140,10 +133,15 @@ cdef class Collector(Sink):
             return 0
         if unlikely(self.sort_values):
             return Sink.put(self, tag, rest, rest_size, value, size)
+        return self.stage(tag, rest, rest_size, value, size)
+
+    cdef inline int stage(
+        self, uint8_t tag, const uint8_t* rest, size_t rest_size, const uint8_t* value, size_t size
+    ) except -1:
         self.staged.size = self.staged_size
-        _write_pair(reserve(&self.staged, key_size + size), tag, rest, rest_size, value, size)
-        self.staged.size += key_size + size
-        return self.queue(key_size, 0)
+        _write_pair(reserve(&self.staged, 1 + rest_size + size), tag, rest, rest_size, value, size)
+        self.staged.size += 1 + rest_size + size
+        return self.queue(1 + rest_size, 0)
 
     cdef inline int queue(self, size_t key_size, size_t spelling_size) except -1:
         cdef Pending* pair = &self.pending[self.waiting]
@@ -221,11 +219,14 @@ cdef inline void _write_pair(
 ) noexcept:
     to[0] = tag
     copy_padded(to + 1, rest, rest_size)
-    copy_padded(to + 1 + rest_size, value, size)
+    if size == 1:
+        to[1 + rest_size] = value[0]
+    else:
+        copy_padded(to + 1 + rest_size, value, size)
 
 
-cdef inline unsigned long long _head(uint8_t tag, const uint8_t* rest, size_t rest_size, const uint8_t* copy) noexcept:
+cdef inline uint64_t _head(uint8_t tag, const uint8_t* rest, size_t rest_size, const uint8_t* copy) noexcept:
     """The key's first seven bytes. Reading the source, where it is long enough, avoids waiting for the copy."""
     if likely(rest_size >= 8):
-        return <unsigned long long>tag << 56 | load_prefix(rest, 6) >> 8
+        return <uint64_t>tag << 56 | load_prefix(rest, 6) >> 8
     return load_prefix(copy, min(1 + rest_size, <size_t>7))

@@ -3,15 +3,16 @@
 cimport cython
 from libc.stdint cimport int64_t, uint8_t
 from libc.stdlib cimport free
+from libc.string cimport memcmp
 from posix.time cimport CLOCK_MONOTONIC, clock_gettime, timespec
 
-from fastmr._native.buffer cimport Buffer, Record, append, compare, likely, load64, unlikely
+from fastmr._native.buffer cimport Buffer, Record, add_overflows, append, likely, load_prefix, unlikely
 from fastmr._native.guard cimport Guard, enter, leave
 from fastmr._native.heavy cimport HeavyKeys, offer
 from fastmr._native.keys cimport nested_size, read_key
 from fastmr._native.partition cimport Partitioner
 from fastmr._native.streams cimport Run, Sink, Source, emit
-from fastmr._native.values cimport VALUE_IN_KEY, VALUE_SMALL, VALUE_SPELLING, Cursor, read_value, skip_value
+from fastmr._native.values cimport VALUE_IN_KEY, VALUE_SMALL, VALUE_SPELLING, Cursor, peek_int, read_value, skip_value
 
 import builtins
 
@@ -96,12 +97,14 @@ cdef class Groups:
         return 1
 
     cdef inline bint holds(self, const Record* record) noexcept:
-        cdef size_t size = self.key.size
+        cdef int64_t size = self.key.size
         if size == 0 or (record.key_size < size if self.nested else record.key_size != size):
             return False
-        if size >= 8 and load64(record.key) != load64(self.key.data):
+        if (load_prefix(record.key, size) ^ load_prefix(self.key.data, size)) | (
+            load_prefix(record.key + 8, size - 8) ^ load_prefix(self.key.data + 8, size - 8)
+        ):
             return False
-        return compare(record.key, size, self.key.data, size) == 0
+        return size <= 16 or memcmp(record.key + 16, self.key.data + 16, size - 16) == 0
 
     cdef inline void open(self, const Record* record) noexcept:
         self.cursor = Cursor(record.values, record.values + record.values_size)
@@ -224,10 +227,24 @@ cdef int _copy_decoded(Groups groups, key, Sink sink) except -1:
     return 0
 
 
+cdef object _sum(Groups groups, Values values):
+    """Adds ints while they fit in 64 bits, and leaves the rest to Python."""
+    cdef int64_t total = 0, number = 0
+    cdef Py_ssize_t size
+    while groups.has_value():
+        size = peek_int(groups.cursor.at, &number)
+        if not 0 < size <= groups.cursor.end - groups.cursor.at or add_overflows(total, number, &number):
+            return builtins.sum(values, total)
+        groups.cursor.at += size
+        total = number
+    return total
+
+
 def reduce_groups(Groups groups not None, reducer, Sink sink not None, Guard guard not None):
     """`reducer` may be None, the identity, or the built-in `sum`, `min` or `max`."""
     cdef Values values = None
-    cdef bint folds = reducer is builtins.sum or reducer is builtins.min or reducer is builtins.max
+    cdef object builtin_sum = builtins.sum
+    cdef bint folds = reducer is builtins.min or reducer is builtins.max
     while groups.next_group():
         key = groups.take_key()
         if not enter(guard):
@@ -237,7 +254,9 @@ def reduce_groups(Groups groups not None, reducer, Sink sink not None, Guard gua
         values = Values.__new__(Values)
         values.groups = groups
         try:
-            if folds:
+            if reducer is builtin_sum:
+                sink.add(key, _sum(groups, values))
+            elif folds:
                 sink.add(key, reducer(values))
             elif reducer is None:
                 _copy_decoded(groups, key, sink)

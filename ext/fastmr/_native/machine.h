@@ -70,13 +70,24 @@ static inline int is_less128(uint64_t a_high, uint64_t a_low, uint64_t b_high, u
     return ((unsigned __int128)a_high << 64 | a_low) < ((unsigned __int128)b_high << 64 | b_low);
 }
 
-/* Exchanges a and b if `mask` is all ones. The barrier keeps compilers from using slower vector registers or a branch. */
+/* Exchanges a and b if `mask` is all ones, without a branch. */
 static inline void swap_where(uint64_t mask, uint64_t *a, uint64_t *b) {
     uint64_t change = (*a ^ *b) & mask;
-    __asm__("" : "+r"(change));
     *a ^= change;
     *b ^= change;
-    __asm__("" : "+r"(*b));
+}
+
+/* Whether this is an exact int of one digit, which then goes to `number`. */
+static inline int peek_small_int(PyObject *thing, int64_t *number) {
+    if (!PyLong_CheckExact(thing)) return 0;
+#if PY_VERSION_HEX >= 0x030C0000
+    if (!PyUnstable_Long_IsCompact((PyLongObject *)thing)) return 0;
+    *number = PyUnstable_Long_CompactValue((PyLongObject *)thing);
+#else
+    if ((size_t)(Py_SIZE(thing) + 1) > 2) return 0;
+    *number = Py_SIZE(thing) ? Py_SIZE(thing) * (int64_t)((PyLongObject *)thing)->ob_digit[0] : 0;
+#endif
+    return 1;
 }
 
 static inline int add_overflows(int64_t a, int64_t b, int64_t *sum) { return __builtin_add_overflow(a, b, sum); }

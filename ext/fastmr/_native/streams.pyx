@@ -7,6 +7,7 @@ Pointers passed to a method are borrowed for that call only.
 cimport cython
 from cpython.buffer cimport PyBUF_READ, PyBUF_WRITE
 from cpython.exc cimport PyErr_CheckSignals
+from cpython.genobject cimport PyGen_CheckExact
 from cpython.list cimport PyList_GET_ITEM
 from cpython.memoryview cimport PyMemoryView_FromMemory
 from cpython.tuple cimport PyTuple_GET_ITEM, PyTuple_GET_SIZE
@@ -155,19 +156,20 @@ cpdef int emit(object pairs, Sink sink) except -1:
             _add(sink, pair)
             i += 1
         return 0
-    if pairs is None:
-        return 0
+    for pair in pairs if PyGen_CheckExact(pairs) else _iterator(pairs):
+        _add(sink, pair)
+    return 0
+
+
+cdef object _iterator(object pairs):
     if isinstance(pairs, dict):
         raise UsageError("expected (key, value) pairs, but got a dict; return its .items()")
     try:
-        iterator = iter(pairs)
+        return iter(() if pairs is None else pairs)
     except TypeError:
         raise UsageError(
             f"expected (key, value) pairs, but the function returned {short_repr(pairs)}; write `yield key, value`"
         ) from None
-    for pair in iterator:
-        _add(sink, pair)
-    return 0
 
 
 cdef Py_ssize_t read_into(object stream, uint8_t* to, size_t size) except -1:

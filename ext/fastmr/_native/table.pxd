@@ -7,13 +7,13 @@ from fastmr._native.spiller cimport Spiller
 
 
 cdef enum:
-    BATCH = 128
+    BATCH = 512
 
 
 cdef struct Pending:  # a pair waiting in a buffer as key | spelling, if any | value, if any
     uint32_t start, key_size, spelling_size, value_size
     uint64_t head, neck  # the table's notes: the key's first 16 bytes
-    uint32_t hash
+    uint32_t hash, guess  # and the place of what is probably its group
 
 
 cdef struct Slot:
@@ -48,7 +48,7 @@ cdef class GroupTable:
     cdef void attach(self, uint8_t* memory, size_t size) noexcept
     cdef void clear(self, size_t slots) noexcept
     cdef inline uint32_t hash_of(self, const uint8_t* key, size_t size, uint64_t head, uint64_t neck) noexcept
-    cdef Py_ssize_t absorb(self, const uint8_t* base, Pending* pairs, size_t count) except -1
+    cdef Py_ssize_t absorb(self, const uint8_t* base, Pending* pairs, Py_ssize_t count) except -1
     cdef int insert(self, Slot* slot, const uint8_t* key, const Pending* pair) except -1
     cdef void grow(self) noexcept
     cdef int extend(self, Group* group, const uint8_t* value, size_t size) except -1

@@ -41,13 +41,16 @@ cdef enum:  # a group's state
 cdef enum:
     FIRST_SLOTS = 1 << 14
     FULL_CHAIN = BLOCK_SIZE // 2
-    AHEAD = 16
+    AHEAD = 12
 
-cdef uint64_t[9] LOW_BYTES = [(1 << 8 * size) - 1 for size in list(range(9))]
+cdef uint64_t[17] HEAD_MASKS = [(1 << 8 * min(size, 8)) - 1 for size in list(range(17))]
+cdef uint64_t[17] NECK_MASKS = [(1 << 8 * max(size - 8, 0)) - 1 for size in list(range(17))]
 
 
-cdef inline uint64_t _first_bytes(const uint8_t* data, int64_t size) noexcept:
-    return load64(data) & LOW_BYTES[min(max(size, 0), 8)]
+cdef inline void _load16(const uint8_t* data, size_t size, uint64_t* head, uint64_t* neck) noexcept:
+    """The first 16 of `size` bytes, padded with zeros."""
+    size = min(size, <size_t>16)
+    head[0], neck[0] = load64(data) & HEAD_MASKS[size], load64(data + 8) & NECK_MASKS[size]
 
 
 cdef inline size_t _group_size(size_t key_size) noexcept:
@@ -62,7 +65,7 @@ cdef inline bint _fold(Fold fold, Group* group, const uint8_t* value) noexcept:
     """Fold the value into the group's number, if that gives exactly what Python would."""
     cdef int64_t number = 0
     cdef double real, held
-    if likely(peek_int(value, &number)):
+    if likely(peek_int(value, &number) > 0):
         if likely(group.state == INT):
             if fold != SUM:
                 group.number = min(group.number, number) if fold == MIN else max(group.number, number)
@@ -115,36 +118,38 @@ cdef class GroupTable:
         cdef uint64_t state = multiply_fold(head ^ self.seed, neck ^ size ^ 0xA0761D6478BD642FULL)
         cdef size_t at = 16
         while at < size:
-            head, neck = _first_bytes(key + at, size - at), _first_bytes(key + at + 8, <int64_t>(size - at) - 8)
+            _load16(key + at, size - at, &head, &neck)
             state = multiply_fold(head ^ self.seed, neck ^ state ^ 0xA0761D6478BD642FULL)
             at += 16
         return (state * 0x9E3779B97F4A7C15ULL) >> 32
 
-    cdef Py_ssize_t absorb(self, const uint8_t* base, Pending* pairs, size_t count) except -1:
+    cdef Py_ssize_t absorb(self, const uint8_t* base, Pending* pairs, Py_ssize_t count) except -1:
         """Take these pairs in order, until one does not fit. Returns how many were taken."""
         cdef Pending* pair
         cdef const uint8_t* key
         cdef const uint8_t* value
         cdef Slot* slot
         cdef Group* group
-        cdef size_t i, place
-        for i in range(count):
-            pair = &pairs[i]
-            key = base + pair.start
-            pair.head = _first_bytes(key, pair.key_size)
-            pair.neck = _first_bytes(key + 8, <int64_t>pair.key_size - 8)
-            pair.hash = self.hash_of(key, pair.key_size, pair.head, pair.neck)
-            prefetch(&self.slots[pair.hash & self.mask])
-        for i in range(count):
-            place = pairs[i].hash & self.mask
-            place = (place + (self.slots[place].hash != pairs[i].hash)) & self.mask
-            prefetch(self.memory + self.slots[place].place)
-        if self.fold == NO_FOLD:
-            for i in range(count):
-                place = self.slots[pairs[i].hash & self.mask].place
-                prefetch(self.memory + <uint32_t>(<Group*>(self.memory + place)).number)
+        cdef size_t place
+        cdef Py_ssize_t i
+        # A pair passes four stages, `AHEAD` pairs apart: its slot, group and chain are fetched, and then it is taken.
+        for i in range(-3 * AHEAD, count):
+            if i + 3 * AHEAD < count:
+                pair = &pairs[i + 3 * AHEAD]
+                key = base + pair.start
+                _load16(key, pair.key_size, &pair.head, &pair.neck)
+                pair.hash = self.hash_of(key, pair.key_size, pair.head, pair.neck)
+                prefetch(&self.slots[pair.hash & self.mask])
+            if 0 <= i + 2 * AHEAD < count:
+                pair = &pairs[i + 2 * AHEAD]
+                place = pair.hash & self.mask
+                pair.guess = self.slots[(place + (self.slots[place].hash != pair.hash)) & self.mask].place
+                prefetch(self.memory + pair.guess)
+            if self.fold == NO_FOLD and 0 <= i + AHEAD < count:
+                prefetch(self.memory + <uint32_t>(<Group*>(self.memory + pairs[i + AHEAD].guess)).number)
+            if i < 0:
+                continue
 
-        for i in range(count):
             pair = &pairs[i]
             key = base + pair.start
             place = pair.hash & self.mask

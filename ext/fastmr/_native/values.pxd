@@ -55,19 +55,20 @@ cdef inline int write_int_value(Buffer* out, int64_t number) except -1:
     return 0
 
 
-cdef inline bint peek_int(const uint8_t* at, int64_t* number) noexcept nogil:
-    """Whether the value at `at` is an int64, which then goes to `number`."""
+cdef inline int peek_int(const uint8_t* at, int64_t* number) noexcept nogil:
+    """If the value at `at` is an int64, put it in `number` and return its size; otherwise 0."""
     if at[0] >= VALUE_SMALL:
         number[0] = at[0] - VALUE_SMALL
-    elif at[0] == VALUE_INT16:
+        return 1
+    if at[0] == VALUE_INT16:
         number[0] = <int16_t>load32(at + 1)
     elif at[0] == VALUE_INT32:
         number[0] = <int32_t>load32(at + 1)
     elif at[0] == VALUE_INT64:
         number[0] = <int64_t>load64(at + 1)
     else:
-        return False
-    return True
+        return 0
+    return 1 + (2 << (at[0] - VALUE_INT16))
 
 
 cdef inline int write_float_value(Buffer* out, double number) except -1:
