@@ -1,7 +1,9 @@
 import json
 
+import pytest
 from matplotlib.image import imread
-from support.command import fastmr_command
+from support.cluster import Cluster, missing
+from support.command import FASTMR, fastmr_command
 
 
 def test_workers_really_die_and_stragglers_really_lag(tmp_path):
@@ -20,3 +22,14 @@ def test_workers_really_die_and_stragglers_really_lag(tmp_path):
     assert all(figure in printed for figure in ("891", "1,283", "+44%", "933", "+5%", "SIGKILL", "Stragglers"))
     assert all(imread(tmp_path / f"figure-{number}.png").std() > 0 for number in (2, 3))
     assert list((tmp_path / "scratch").iterdir()) == []
+
+
+def test_on_a_small_ssh_cluster_it_kills_a_slot(tmp_path):
+    if reason := missing():
+        pytest.skip(reason)
+    with Cluster(tmp_path / "cluster", hosts=1) as cluster:
+        (cluster.shared / "hosts").write_text("h1 slots=2\n")
+        flags = ["--size", "4MB", "--split-size", "1MB", "--reducers", 2, "--hosts", "hosts", "--json", "paper.json"]
+        printed = cluster.driver.run(*FASTMR, "bench", "paper", *flags).stdout
+        assert "1 of 2 slots" in " ".join(printed.split())
+        assert json.loads((cluster.shared / "paper.json").read_text())["killed"]["deaths"]

@@ -49,7 +49,7 @@ class Trial(Struct, kw_only=True):
     redone: int
     """Finished maps whose output was lost."""
     deaths: list[float]
-    """When attempts ended because their process died."""
+    """When a host was lost or an attempt failed."""
 
 
 class Bench:
@@ -99,7 +99,9 @@ def _trial(name: str, seconds: float, output: Survey, report: Report) -> Trial:
     if busy := [interval for interval, rate in enumerate(report.rates.shuffle) if rate]:
         step = report.rates.step
         stages.insert(-1, Stage("shuffle", busy[0] * step, (busy[-1] + 1) * step, totals.shuffle_bytes))
-    spans = [span for lane in report.timeline for span in lane.spans]
+    hosts = [host for host in report.hosts if host.slots]
+    deaths = [host.lost for host in hosts if host.lost is not None]
+    deaths += [span.end for lane in report.timeline for span in lane.spans if span.outcome == "failed"]
     return Trial(
         name=name,
         seconds=seconds,
@@ -109,10 +111,10 @@ def _trial(name: str, seconds: float, output: Survey, report: Report) -> Trial:
         reducers=phases["reduce"].total if "reduce" in phases else 0,
         stages=stages,
         rates=report.rates,
-        slots=list({host.name: host.slots for host in report.hosts}.values()),
+        slots=list({host.name: host.slots for host in hosts}.values()),
         backups=sum(phase.backups for phase in phases.values()),
         redone=phases["map"].redone,
-        deaths=sorted(span.end for span in spans if span.kind == "map" and span.outcome in ("lost", "failed")),
+        deaths=sorted(deaths),
     )
 
 

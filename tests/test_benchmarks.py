@@ -1,0 +1,28 @@
+"""The race and the scale experiments still run, at a size too small to measure anything."""
+
+import subprocess
+import sys
+from pathlib import Path
+
+ROOT = Path(__file__).parent.parent
+
+
+def run(script, folder, *arguments):
+    small = ["--size", "1MB", "--runs", "1", "--text", ROOT / "examples/books/harbour.txt", "--folder", folder]
+    command = [sys.executable, ROOT / "benchmarks" / script, *arguments, *small]
+    done = subprocess.run(command, capture_output=True, text=True)
+    assert done.returncode == 0, done.stderr
+    return done.stdout
+
+
+def test_the_race_writes_its_table_and_chart(tmp_path):
+    printed = run("race.py", tmp_path, "sort", "py-index", "--without", "spark", "polars", "duckdb", "--out", tmp_path)
+    assert all(name in printed for name in ("GNU sort", "multiprocessing", "copying, fsync", "mapper alone"))
+    assert (tmp_path / "race.md").read_text() == printed
+    assert sorted(path.name for path in tmp_path.iterdir()) == ["race.md", "race.png"]
+
+
+def test_the_scale_experiments_print_their_tables(tmp_path):
+    printed = run("scale.py", tmp_path, "memory", "workers", "files")
+    assert all(heading in printed for heading in ("Peak memory", "Speed-up", "Most open files"))
+    assert list(tmp_path.iterdir()) == []
