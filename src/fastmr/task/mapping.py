@@ -54,7 +54,6 @@ class Reading(Work):
                     self._read_split(source, split)
 
     def _read_split(self, source: Source, split: Split) -> None:
-        size = split.size
         if source.batched:
             from fastmr.task.batches import map_batches
 
@@ -65,12 +64,10 @@ class Reading(Work):
             with closing(given if isinstance(given, Records) else IterableSource(given)) as records:
                 self._current = source, split, records
                 self._map(records, source.mapper)
-            if isinstance(records, (LineRecords, FixedRecords)):
-                size = records.consumed
             self._current = None
             self.input_records += records.records
         self._current = None
-        self._input_bytes += size
+        self._input_bytes += source.input._bytes_read(split) if hasattr(source.input, "_bytes_read") else split.size
         self._passed += split.size
 
     def _map(self, records: Records, mapper: Any) -> None:
