@@ -27,15 +27,18 @@ class Books:
         self._claim = claim
         self._limit = options.skip_bad_records
         self._samples: dict[int, list[tuple[bytes, float]]] = {}
-        if not self.history.publishing:
-            for key, commit in list(self.history.commits.items()):
-                if self.sizes(commit.serial, commit.done) != commit.sizes:
-                    # A map keeps its digest, which tells whether the reduces that have read it still stand.
-                    if commit.kind == self.final_kind:
-                        del self.history.commits[key]
-                    else:
-                        commit.serial = -1
         self._skipped = sum(len(commit.done.skipped) for commit in self.history.commits.values())
+        if not self.history.publishing:
+            self._drop_damaged()
+
+    def _drop_damaged(self) -> None:
+        """Forget the commits whose staged files did not survive the interruption."""
+        commits = self.history.commits
+        damaged = [key for key, commit in commits.items() if self.sizes(commit.serial, commit.done) != commit.sizes]
+        if any(kind != self.final_kind for kind, _ in damaged):
+            self.undo_reduces()  # Without the map's digest, nothing could show that they had read the same output.
+        for key in damaged:
+            self._forget(*key)
 
     @property
     def samples(self) -> list[int]:
@@ -65,8 +68,12 @@ class Books:
         self._forget("reduce", index)
         self._claim.journal.append(journal.Undone(index))
 
+    def undo_reduces(self) -> None:
+        for index in range(self._plan.reducers):
+            self.undo_reduce(index)
+
     def _forget(self, kind: Kind, index: int) -> None:
-        if earlier := self.history.commits.get((kind, index)):
+        if earlier := self.history.commits.pop((kind, index), None):
             self._skipped -= len(earlier.done.skipped)
 
     def check_skips(self, more: int, last_error: str) -> None:

@@ -71,8 +71,7 @@ class Inline:
             error = task_error(kind, index, result.cause, result.message, self._options)
             raise error.with_traceback(getattr(attempt.error, "__traceback__", None)) from attempt.error
         if earlier_digest not in (None, result.digest):
-            for other in range(self._plan.reducers):
-                books.undo_reduce(other)
+            books.undo_reduces()
         books.commit(kind, index, self._serial, True, result, books.sizes(self._serial, result) or [])
         if kind == "map":
             self._outputs.append((index, os.path.join(folder, MAP_OUTPUT)))

@@ -94,7 +94,7 @@ class Claim:
         self, destination: Destination, options: Options, identity: journal.Identity, inputs: Iterable[str]
     ) -> None:
         self.destination = destination
-        self.stale_token = ""
+        self.token = self.stale_token = ""
         self.finished: dict[str, Any] | None = None
         """The report of the same run, if `resume` finds it complete. Nothing else is set up in that case."""
         self.fingerprint = "-".join(msgspec.structs.astuple(identity))
@@ -226,10 +226,11 @@ class Claim:
     def abandon(self, report: dict[str, Any] | None, *, keep: bool) -> None:
         """Leave the report of the failure. `keep` also leaves what is committed, for a resumed run."""
         keep = keep or self.journal.history.publishing
-        with suppress(OSError):
-            if not keep:
+        if not keep:
+            with suppress(OSError):  # Attempts that are being killed may still add files.
                 self.destination.remove(f"{TEMPORARY}/{self.token}")  # On a full disk, this makes room for the report.
-            if report:
+        if report:
+            with suppress(OSError):
                 beside_output = self.destination.size(SUCCESS) is not None
                 self._write_story(report, *((FAILED_REPORT, FAILED_LOG) if beside_output else (REPORT, LOG)))
         self._release(keep=keep)
@@ -254,7 +255,10 @@ class Claim:
             disposal.remove(self._state)
         self._lock.close()
         if not keep:
-            with suppress(OSError):  # NFS keeps a file that is open, and with it the folder.
+            # NFS keeps a file that is open, and an attempt that was being killed may have added one.
+            if self.token:
+                disposal.remove(os.path.join(self._state, self.token))
+            with suppress(OSError):
                 os.rmdir(self._state)
 
 

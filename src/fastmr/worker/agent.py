@@ -4,6 +4,7 @@ Its main thread owns all state, and runs what other threads post. The slots are 
 """
 
 import os
+import resource
 import signal
 import time
 from collections.abc import Callable
@@ -31,6 +32,7 @@ if TYPE_CHECKING:
 
 HANDSHAKE_SECONDS = 60
 BEAT_SECONDS = 0.2
+OPEN_FILES = 10_240
 PATIENCE = 6
 """An agent waits this many times longer for a silent driver than the driver waits for it."""
 
@@ -117,6 +119,10 @@ class _Agent:
             signal.signal(signal.SIGTERM, previous)
 
     def _open(self) -> None:
+        # Each slot takes five descriptors here, and its merges need fewer passes the more files they may open.
+        soft, hard = resource.getrlimit(resource.RLIMIT_NOFILE)
+        if 0 <= soft < OPEN_FILES:
+            resource.setrlimit(resource.RLIMIT_NOFILE, (OPEN_FILES if hard < 0 else min(OPEN_FILES, hard), hard))
         private = {self.channel.read_fd, self.channel.write_fd}
         for fd in private - {0, 1, 2}:
             os.set_inheritable(fd, False)

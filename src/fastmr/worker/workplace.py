@@ -1,5 +1,6 @@
 """What one attempt is lent: its scratch folder, its input from other hosts, and its place in the output."""
 
+import errno
 import io
 import os
 from collections.abc import Callable, Mapping, Sequence
@@ -14,6 +15,8 @@ from fastmr.wire.messages import Data, Read
 from fastmr.worker.indexes import Indexes
 from fastmr.worker.orders import Assign, Outcome
 
+_READ_ONLY = (errno.EACCES, errno.EPERM, errno.EROFS)
+"""A host may see the output folder and be unable to write in it."""
 _FIRST_BLOCK = 64 << 10
 _LARGEST_BLOCK = 4 << 20
 
@@ -70,9 +73,11 @@ class Workbench:
     def create(self, name: str) -> IO[bytes]:
         if self._site.shares_output():
             self._staged.append(staged_name(self._site.token, self._order.serial, name))
-            # A host may see the folder and have no right to write in it.
-            with suppress(PermissionError):
+            try:
                 return self._site.destination.create(self._staged[-1])
+            except OSError as error:
+                if error.errno not in _READ_ONLY:
+                    raise
         folder = upload_folder(self.folder)
         os.makedirs(folder, exist_ok=True)
         return open(self._uploads.setdefault(name, os.path.join(folder, str(len(self._uploads)))), "wb")
