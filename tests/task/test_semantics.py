@@ -133,6 +133,7 @@ def test_an_error_shows_the_users_traceback_and_the_record(tmp_path):
         ({"mapper": lambda k, v: [([k], v)]}, "a key cannot be of type list"),
         ({"mapper": lambda k, v: [(k, threading.Lock())]}, "cannot be pickled"),
         ({"mapper": lambda k, v: [(k, [v])], "sort_values": True}, "with sort_values"),
+        ({"mapper": lambda k, v: fastmr.counter("big").add(2**62)}, "'big' does not fit in 64 bits"),
         ({"reducer": lambda k, values: sum(values)}, "the function returned 3"),
         ({"reducer": lambda k, values: [(k, values)]}, "list(values)"),
         ({"combiner": lambda k, values: [("other", 1)]}, "may not change the key"),

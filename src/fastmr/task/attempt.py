@@ -5,6 +5,7 @@ import os
 from contextlib import ExitStack
 from time import perf_counter
 
+from fastmr.errors import UsageError
 from fastmr.formats import hooks
 from fastmr.task import failures
 from fastmr.task.context import entered
@@ -15,6 +16,8 @@ from fastmr.task.sampling import Sample
 from fastmr.task.skipping import Skipper
 from fastmr.task.spec import MAP_OUTPUT, Done, Failed, HeavyKey, Progress, Task, Workplace
 from fastmr.task.work import Work
+
+_COUNT_LIMIT = 1 << 63
 
 
 class Attempt:
@@ -44,7 +47,8 @@ class Attempt:
             return Progress(0.0, 0, {})
         counters = work.counters()
         steps = self._passes + work.guard.ordinal + work.sink.records + work.merges.steps + sum(counters.values())
-        return Progress(min(1.0, work.fraction()), steps, _sendable(work.context._counts.copy()) | counters)
+        counts = {name: count for name, count in work.context._counts.copy().items() if abs(count) < _COUNT_LIMIT}
+        return Progress(min(1.0, work.fraction()), steps, counts | counters)
 
     def _run_passes(self) -> Done:
         task, skipper = self._task, None
@@ -86,7 +90,10 @@ def _run_pass(work: Work) -> Done:
         done.profile = marshal.dumps(profile.stats)
     done.files = work.outputs.finish()
     if work.task.kind != "sample":
-        done.counters = _sendable(work.context._counts) | work.counters()
+        done.counters = {**work.context._counts, **work.counters()}
+        for name, count in done.counters.items():
+            if abs(count) >= _COUNT_LIMIT:
+                raise UsageError(f"the counter {name!r} does not fit in 64 bits")
         if skipper.limit:
             done.skipped, done.counters["skipped.records"] = skipper.skipped, len(skipper.skipped)
     done.heavy_keys = [HeavyKey(*heavy) for heavy in work.heavy.largest()]
@@ -94,10 +101,6 @@ def _run_pass(work: Work) -> Done:
     rest = max(0.0, perf_counter() - started - sum(done.seconds.values()))
     done.seconds[work.main_activity] = done.seconds.get(work.main_activity, 0.0) + rest
     return done
-
-
-def _sendable(counts: dict[str, int]) -> dict[str, int]:
-    return {name.encode("utf-8", "backslashreplace").decode(): count for name, count in counts.items()}
 
 
 def _remove_engine_files(folder: str) -> None:

@@ -82,7 +82,7 @@ class Counter:
     def __init__(self, name: str) -> None:
         if not isinstance(name, str) or name in BUILT_IN_COUNTERS:
             raise UsageError(f"A counter's name must be a str, and not one of the built-in ones, as {name!r} is.")
-        self._name = name
+        self._name = name if name.isascii() else name.encode("utf-8", "backslashreplace").decode()
 
     def add(self, n: int = 1) -> None:
         """Add a whole number. Outside a task, as when a test calls a mapper, this does nothing."""
