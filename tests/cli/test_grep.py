@@ -57,6 +57,13 @@ def test_files_are_searched_in_the_order_given(files):
     assert fastmr_command("grep", "xyz", *backwards).stdout == gnu("grep", "-ah", "xyz", *backwards)
 
 
+def test_folders_are_searched_in_the_order_given(tmp_path):
+    for folder in ("logs", "logs-old"):
+        (tmp_path / folder).mkdir()
+        (tmp_path / folder / "file").write_text(folder)
+    assert fastmr_command("grep", "logs", "logs", "logs-old", cwd=tmp_path).stdout == b"logs\nlogs-old\n"
+
+
 def test_utf8_lines_are_matched_as_characters():
     assert fastmr_command("grep", "-i", "^É.$", "-", input="éü\neü\n".encode()).stdout == "éü\n".encode()
 

@@ -108,5 +108,5 @@ def _holding(pattern: bytes, block: bytes) -> bytes:
 
 def validate(paths: Paths, pattern: bytes | None = None, **options: Any) -> Survey:
     """Survey the files, taken as one sequence in order of path."""
-    surveys = fastmr.Job(name="validate").collect(Surveyed(paths, pattern), **{"progress": False, **options})
+    surveys = fastmr.Job(name="validate").collect(Surveyed(paths, pattern), **options)
     return reduce(Survey.then, (survey for _, survey in surveys), Survey())

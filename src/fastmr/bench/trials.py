@@ -58,8 +58,7 @@ class Bench:
     def __init__(self, folder: str, records: int, options: dict[str, Any]) -> None:
         self.folder, self.records, self.size, self.options = folder, records, records * RECORD_SIZE, options
         self.input, self._output = os.path.join(folder, "input"), os.path.join(folder, "output")
-        self._place: dict[str, Any] = {"progress": False}
-        self._place |= {name: options[name] for name in PLACE_OPTIONS if name in options}
+        self._place = {name: options[name] for name in PLACE_OPTIONS if name in options}
         # Synced, so that the input is not still being written to disk while a trial is timed.
         generate(records, self.input, **self._place)
         self.survey = validate(self.input, **self._place)
@@ -79,7 +78,7 @@ class Bench:
 
     def _time(self, job: fastmr.Job, input: fastmr.Input, expected: Survey, options: dict[str, Any]) -> Trial:
         start = time.perf_counter()
-        result = job.run(input, self._output, **{"progress": False, **self.options, **options})
+        result = job.run(input, self._output, **(self.options | options))
         seconds = time.perf_counter() - start
         found = validate(self._output, **self._place)
         shutil.rmtree(self._output)

@@ -56,7 +56,7 @@ def _paper(parser: Parser) -> None:
     os.makedirs(args.figures, exist_ok=True)
 
     def announce(trial: Trial) -> None:
-        if options.get("progress", True):
+        if getattr(args, "progress", True):
             print(f"{trial.name}: {wording.duration(trial.seconds)}, valid", file=sys.stderr)
 
     with _recorded(args, options, shuffles=2) as (data, results):
@@ -76,7 +76,12 @@ def _parse_timed(parser: Parser) -> tuple[Namespace, dict[str, Any]]:
     args = parser.parse()
     if args.json and (os.path.isdir(args.json) or not os.access(os.path.dirname(args.json) or ".", os.W_OK)):
         parser.error(f"--json: {args.json} cannot be written")
-    return args, parser.options(args)
+    return args, _options(parser, args)
+
+
+def _options(parser: Parser, args: Namespace) -> dict[str, Any]:
+    """Jobs show their progress only at a terminal. In a log, their summaries would bury the results."""
+    return {"progress": sys.stderr.isatty(), **parser.options(args)}
 
 
 @contextmanager
@@ -117,7 +122,7 @@ def _validate(parser: Parser) -> int:
     )
     parser.add_run_flags(only=(*PLACE_OPTIONS, "split_size"))
     args = parser.parse()
-    survey = records.validate(args.inputs, **parser.options(args))
+    survey = records.validate(args.inputs, **_options(parser, args))
     print(f"records: {survey.records}\nchecksum: {survey.checksum:x}")
     if survey.disorder is not None:
         print(f"order: not sorted, first at record {survey.disorder}")

@@ -102,10 +102,13 @@ def _lines(paths: list[str]) -> list[Input]:
 
 
 def _ascending_runs(paths: list[str]) -> list[list[str]]:
-    """One input sorts its files and drops repeats. One for each run reads the arguments as given, as Unix tools do."""
+    """The arguments as runs of files in ascending order; any other argument is a run of its own.
+
+    An input sorts its files and drops repeats. With one for each run, they are read as given, as Unix tools do.
+    """
     runs = [[paths[0]]]
     for before, path in pairwise(paths):
-        if os.path.abspath(path) <= os.path.abspath(before):
+        if not (os.path.isfile(before) and os.path.isfile(path) and os.path.abspath(before) < os.path.abspath(path)):
             runs.append([])
         runs[-1].append(path)
     return runs
