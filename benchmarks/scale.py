@@ -50,7 +50,7 @@ class Lab:
     def sort(self, *arguments, **settings):
         """`run` for a sort of records, whose output must be the input in order."""
         usage = self.run(*arguments, **settings)
-        before, after = (validate(folder, progress=False) for folder in (self.input, self.output))
+        before, after = validate(self.input), validate(self.output)
         require((before.records, before.checksum) == (after.records, after.checksum), "records were lost or changed")
         require(after.disorder is None, "the output is not in order")
         return usage

@@ -13,7 +13,8 @@ from fastmr.bench.records import Survey, validate
 
 
 def test_published_ascii_checksum_before_and_after_sorting(tmp_path):
-    fastmr_command("bench", "gen", "--records", 163_840, "--split-size", "3MB", "-o", "in", cwd=tmp_path)
+    done = fastmr_command("bench", "gen", "--records", 163_840, "--split-size", "3MB", "-o", "in", cwd=tmp_path)
+    assert b"163,840 records" in done.stderr
     assert len(list(tmp_path.glob("in/part-*"))) == 6
     assert joined_parts(tmp_path / "in") == gensort.generate(0, 163_840)
     before = fastmr_command("bench", "validate", "in", cwd=tmp_path, status=1, text=True).stdout

@@ -22,6 +22,10 @@ def test_the_overview_lists_every_command():
     assert fastmr_command(status=2, text=True).stderr == overview
 
 
+def test_help_is_also_a_command():
+    assert fastmr_command("help", "sort").stdout.startswith(b"usage: fastmr sort")
+
+
 def test_a_misspelt_command_gets_a_suggestion():
     assert "`fastmr sort`" in refusal("srot")
 

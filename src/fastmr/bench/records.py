@@ -1,22 +1,24 @@
 """Generating gensort records and validating them, each as a job, so that both use every worker."""
 
-from collections.abc import Iterator
+import io
+from collections.abc import Iterable, Iterator
 from functools import reduce
 from typing import IO, Any, NamedTuple
 
 import fastmr
 from fastmr._native import gensort
 from fastmr._native.gensort import KEY_SIZE, RECORD_SIZE
+from fastmr._native.records import FixedRecords
 from fastmr.formats.base import Pair
 from fastmr.formats.files import Paths
 
 BLOCK_RECORDS = 2_500
-"""Handled at a time: few enough to stay in the processor's cache."""
+"""Surveyed at a time: few enough to stay in the processor's cache."""
 FILE_SIZE = 64_000_000
 
 
 class Generated(fastmr.Input):
-    """The first `count` records, a block at a time."""
+    """The first `count` records."""
 
     def __init__(self, count: int, binary: bool) -> None:
         self._count, self._binary = count, binary
@@ -26,10 +28,24 @@ class Generated(fastmr.Input):
         for first in range(0, self._count, step):
             yield fastmr.Split("", first * RECORD_SIZE, min(step, self._count - first) * RECORD_SIZE)
 
-    def read(self, split: fastmr.Split) -> Iterator[Pair]:
-        end = (split.start + split.size) // RECORD_SIZE
-        for first in range(split.start // RECORD_SIZE, end, BLOCK_RECORDS):
-            yield b"", gensort.generate(first, min(BLOCK_RECORDS, end - first), self._binary)
+    def read(self, split: fastmr.Split) -> Iterable[Pair]:
+        stream: Any = _Stream(split.start, split.start + split.size, self._binary)
+        return FixedRecords(stream, "gensort", 0, None, RECORD_SIZE, KEY_SIZE)
+
+
+class _Stream(io.RawIOBase):
+    """A range of the bytes of all records."""
+
+    def __init__(self, start: int, end: int, binary: bool) -> None:
+        self._offset, self._end, self._binary = start, end, binary
+
+    def readinto(self, buffer: Any) -> int:
+        size = min(len(buffer), self._end - self._offset)
+        first, skip = divmod(self._offset, RECORD_SIZE)
+        block = gensort.generate(first, (skip + size) // RECORD_SIZE + 1, self._binary)
+        buffer[:size] = memoryview(block)[skip : skip + size]
+        self._offset += size
+        return size
 
 
 def generate(count: int, output: str, binary: bool = False, **options: Any) -> fastmr.Result:
@@ -108,5 +124,6 @@ def _holding(pattern: bytes, block: bytes) -> bytes:
 
 def validate(paths: Paths, pattern: bytes | None = None, **options: Any) -> Survey:
     """Survey the files, taken as one sequence in order of path."""
-    surveys = fastmr.Job(name="validate").collect(Surveyed(paths, pattern), **options)
+    # The job's summary would count surveys as records.
+    surveys = fastmr.Job(name="validate").collect(Surveyed(paths, pattern), **{**options, "progress": False})
     return reduce(Survey.then, (survey for _, survey in surveys), Survey())

@@ -70,18 +70,14 @@ def _paper(parser: Parser) -> None:
 
 def _parse_timed(parser: Parser) -> tuple[Namespace, dict[str, Any]]:
     parser.add_argument("--size", default="1GB", help="of the input, in powers of 1,000 (default: 1GB)")
-    parser.add_argument("--folder", metavar="DIR", help="where input and output go for now (default: with the scratch)")
+    parser.add_argument("--folder", metavar="DIR", help="for the temporary input and output (default: the scratch)")
     parser.add_argument("--json", metavar="FILE", help="also write the results to this file")
     parser.add_run_flags(only=TIMED_OPTIONS)
     args = parser.parse()
     if args.json and (os.path.isdir(args.json) or not os.access(os.path.dirname(args.json) or ".", os.W_OK)):
         parser.error(f"--json: {args.json} cannot be written")
-    return args, _options(parser, args)
-
-
-def _options(parser: Parser, args: Namespace) -> dict[str, Any]:
-    """Jobs show their progress only at a terminal. In a log, their summaries would bury the results."""
-    return {"progress": sys.stderr.isatty(), **parser.options(args)}
+    # Jobs show their progress only at a terminal. In a log, their summaries would bury the results.
+    return args, {"progress": sys.stderr.isatty(), **parser.options(args)}
 
 
 @contextmanager
@@ -122,7 +118,7 @@ def _validate(parser: Parser) -> int:
     )
     parser.add_run_flags(only=(*PLACE_OPTIONS, "split_size"))
     args = parser.parse()
-    survey = records.validate(args.inputs, **_options(parser, args))
+    survey = records.validate(args.inputs, **parser.options(args))
     print(f"records: {survey.records}\nchecksum: {survey.checksum:x}")
     if survey.disorder is not None:
         print(f"order: not sorted, first at record {survey.disorder}")

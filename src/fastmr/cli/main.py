@@ -98,6 +98,8 @@ def _dispatch(argv: list[str]) -> int:
         print(_overview(), file=sys.stderr)
         return 2
     name, *rest = argv
+    if name == "help":
+        return _dispatch([*rest, "--help"])
     if name in ("-h", "--help", "--version"):
         print(f"fastmr {__version__}" if name == "--version" else _overview())
         return 0
