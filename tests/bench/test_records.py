@@ -1,4 +1,5 @@
 import gzip
+import json
 import random
 import zlib
 from functools import reduce
@@ -13,8 +14,8 @@ from fastmr.bench.records import Survey, validate
 
 
 def test_published_ascii_checksum_before_and_after_sorting(tmp_path):
-    done = fastmr_command("bench", "gen", "--records", 163_840, "--split-size", "3MB", "-o", "in", cwd=tmp_path)
-    assert b"163,840 records" in done.stderr
+    fastmr_command("bench", "gen", "--records", 163_840, "--split-size", "3MB", "-o", "in", cwd=tmp_path)
+    assert json.loads((tmp_path / "in/_report.json").read_text())["counters"]["output.records"] == 163_840
     assert len(list(tmp_path.glob("in/part-*"))) == 6
     assert joined_parts(tmp_path / "in") == gensort.generate(0, 163_840)
     before = fastmr_command("bench", "validate", "in", cwd=tmp_path, status=1, text=True).stdout
