@@ -21,7 +21,7 @@ def files(tmp_path_factory):
         ("-F", b"xyz\n42"),
         ("-Fi", b"aB"),
         ("-Fv", b"a"),
-        ("-E", b"a.4"),
+        ("-E", b"x.z|a[.]b"),
         ("-E", b"^$"),
         ("-E", b"z$"),
         ("-E", b"^(ab|xyz)+[0-9]{2}"),
