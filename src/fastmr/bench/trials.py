@@ -67,21 +67,22 @@ class Bench:
 
     def grep(self, **options: Any) -> Trial:
         job = fastmr.Job(fastmr.Grep(PATTERN, fixed=True), name="grep")
-        expected = validate(self.input, PATTERN, **self._place)
         options.update(reducers=0, output_format=fastmr.RawOutput())
-        return self._time(job, fastmr.Text(self.input, binary=True), expected, options)
+        return self._time(job, fastmr.Text(self.input, binary=True), PATTERN, options)
 
     def sort(self, name: str = "sort", input: fastmr.Input | None = None, **options: Any) -> Trial:
         job = fastmr.Job(total_order=True, name=name)
         options.setdefault("output_format", fastmr.RawOutput(b""))
-        return self._time(job, input or fastmr.Records(self.input), self.survey._replace(disorder=None), options)
+        return self._time(job, input or fastmr.Records(self.input), None, options)
 
-    def _time(self, job: fastmr.Job, input: fastmr.Input, expected: Survey, options: dict[str, Any]) -> Trial:
+    def _time(self, job: fastmr.Job, input: fastmr.Input, pattern: bytes | None, options: dict[str, Any]) -> Trial:
+        """Run a job that should give the records that hold `pattern`, or with None all records in order."""
         start = time.perf_counter()
         result = job.run(input, self._output, **(self.options | options))
         seconds = time.perf_counter() - start
         found = validate(self._output, **self._place)
         shutil.rmtree(self._output)
+        expected = validate(self.input, pattern, **self._place) if pattern else self.survey._replace(disorder=None)
         for field in ("records", "checksum", "disorder"):
             if getattr(found, field) != getattr(expected, field):
                 raise fastmr.JobError(
