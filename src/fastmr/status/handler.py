@@ -9,10 +9,7 @@ import socket
 from collections.abc import Callable
 from http import HTTPStatus
 from http.server import BaseHTTPRequestHandler
-from ipaddress import ip_address
 from typing import Any, Protocol
-
-from fastmr.status.page import render
 
 REFRESH_SECONDS = 1.0
 _HOST = re.compile(r"(?:\[([0-9a-f:.]+)\]|([\w.-]+))(?::\d+)?")
@@ -43,6 +40,8 @@ class _Request(BaseHTTPRequestHandler):
         if not self._names_this_server():
             self._reply(b"Open this page by the address that was given to --status.\n", status=HTTPStatus.FORBIDDEN)
         elif path == "/":
+            from fastmr.status.page import render
+
             self._reply(render(self.server.snapshot(), live=True), "text/html")
         elif path == "/status.json":
             if query == "wait":
@@ -61,7 +60,7 @@ class _Request(BaseHTTPRequestHandler):
         match = _HOST.fullmatch(given[0].strip().lower()) if len(given) == 1 else None
         reached = self.connection.getsockname()[0]
         names = {"localhost", "127.0.0.1", "::1", reached, self.server.host.lower()}
-        if self.server.host in ("0.0.0.0", "::") or not ip_address(reached).is_loopback:
+        if self.server.host in ("0.0.0.0", "::") or not (reached.startswith("127.") or reached == "::1"):
             names.add(socket.gethostname().lower())
         return match is not None and (match[1] or match[2]) in names
 

@@ -32,12 +32,15 @@ class SpreadTally:
         if value > largest or holder == task:
             self._largest[place] = value, task
 
+    def mean(self) -> float:
+        return self._sum / max(len(self._values), 1)
+
     def spread(self) -> Spread:
         largest, task = max(self._largest, default=(0.0, 0))
         return Spread(
             values=[value for value, _ in self._largest],
             sum=round(self._sum, 4),
-            mean=round(self._sum / max(len(self._values), 1), 4),
+            mean=round(self.mean(), 4),
             largest=largest,
             largest_task=task,
         )
@@ -144,12 +147,13 @@ class PhaseBooks:
         )
 
     def _seconds_left(self, work: float, total: int, leaders: list[Running], now: float) -> float | None:
-        """At the pace so far, but no less than the slowest running task needs at its own."""
+        """At the pace so far, but no less than a task that is overdue needs at its own."""
         if len(self.finished) == total:
             return 0.0
         worked = work - self.resumed + self.redone
         if self.start is None or worked <= 0:
             return None
-        moving = (run.attempt for run in leaders if run.attempt.fraction > 0.05)
+        overdue = now - 2 * self.task_seconds.mean()
+        moving = (run.attempt for run in leaders if run.attempt.fraction > 0.05 and run.attempt.start < overdue)
         stragglers = ((now - attempt.start) * (1 / attempt.fraction - 1) for attempt in moving)
         return round(max([(now - self.start) * (total - work) / worked, *stragglers]), 2)
