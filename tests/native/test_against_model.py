@@ -88,7 +88,7 @@ def test_a_job_equals_the_model(tmp_path, name, seed):
     assert counters["output.records"] == len(expected)
 
 
-@pytest.mark.parametrize("seed", range(20))
+@pytest.mark.parametrize("seed", [*range(20), 1135])
 def test_sort_values_equals_the_model(tmp_path, seed):
     rng = random.Random(seed)
     wrap = rng.choice([lambda value: value, Descending, lambda value: (rng.randrange(2), Descending(value))])

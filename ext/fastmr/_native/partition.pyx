@@ -4,7 +4,7 @@ from libc.stdint cimport int64_t, uint8_t, uint32_t
 from libc.stdlib cimport free
 
 from fastmr._native.buffer cimport Record, bytes_data, bytes_size, load32
-from fastmr._native.keys cimport read_key, write_key
+from fastmr._native.keys cimport KEY_BYTES, KEY_STR, nested_size, read_key, write_key
 from fastmr._native.values cimport VALUE_PICKLE, VALUE_SPELLING, Cursor, read_value
 
 from enum import Enum
@@ -61,6 +61,8 @@ cdef class Partitioner:
             return _checked(self.function(_argument(record, self.nested), self.count), self.count)
         if not self.nested:
             return _murmur3(record.key, record.key_size) % self.count
+        if record.key[0] != KEY_STR and record.key[0] != KEY_BYTES:  # only strings differ when nested
+            return _murmur3(record.key, nested_size(record.key, record.key_size)) % self.count
         self.scratch.size = 0
         write_key(&self.scratch, read_key(record.key, record.key_size, True), False)
         return _murmur3(self.scratch.data, self.scratch.size) % self.count
