@@ -22,10 +22,11 @@ class SqliteTable(fastmr.Input):
             first, last = database.execute(f"select min(rowid), max(rowid) from {self.table}").fetchone()
         if first is None:
             return
-        count = self.path.stat().st_size // split_size + 1
+        size = self.path.stat().st_size
+        count = size // split_size + 1
         step = (last - first) // count + 1
         for start in range(first, last + 1, step):
-            yield fastmr.Split(str(self.path), start, split_size, detail=min(start + step - 1, last))
+            yield fastmr.Split(str(self.path), start, size // count, detail=min(start + step - 1, last))
 
     def read(self, split):
         query = f"select rowid, * from {self.table} where rowid between ? and ? order by rowid"
