@@ -89,9 +89,7 @@ class Dispatcher:
                 self._greet(host)
             next_tick = time.monotonic() + TICK_SECONDS
             while not self._machine.finished or self._whereabouts.awaited or self._sweeping():
-                heard = self._fleet.hear(TICK_SECONDS)
-                self._machine.expecting = bool(self._fleet.expected) or len(self._ready) < len(self._fleet.hosts)
-                if heard:
+                if heard := self._fleet.hear(TICK_SECONDS):
                     self._hear(*heard)
                 if time.monotonic() >= next_tick:
                     self._tick()
@@ -205,6 +203,7 @@ class Dispatcher:
                 raise HostsLost(f"Every host that has the input {os.fsdecode(path)} is gone.{reasons}")
 
     def _handle(self, event: ev.Event) -> None:
+        self._machine.expecting = bool(self._fleet.expected) or len(self._ready) < len(self._fleet.hosts)
         for command in self._machine.handle(event, time.monotonic()):
             match command:
                 case ev.Start():
