@@ -19,6 +19,7 @@ cdef extern from "machine.h" nogil:
     void store64(uint8_t*, uint64_t)
     void store_big(uint8_t*, uint64_t)
     void copy_padded(uint8_t*, const uint8_t*, size_t)
+    void load_padded(const uint8_t*, size_t, uint64_t* low, uint64_t* high)
     uint64_t multiply_fold(uint64_t, uint64_t)
     bint is_less128(uint64_t a_high, uint64_t a_low, uint64_t b_high, uint64_t b_low)
     void swap_where(uint64_t mask, uint64_t*, uint64_t*)

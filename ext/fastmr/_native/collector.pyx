@@ -21,6 +21,7 @@ from fastmr._native.buffer cimport (
     copy_padded,
     is_ascii,
     likely,
+    load_padded,
     load_prefix,
     peek_small_int,
     reserve,
@@ -32,14 +33,14 @@ from fastmr._native.keys cimport KEY_STR, spelling_of, write_key
 from fastmr._native.sortbuffer cimport has_room, register
 from fastmr._native.spiller cimport Spiller
 from fastmr._native.streams cimport Sink
-from fastmr._native.table cimport BATCH, GroupTable, Pending
+from fastmr._native.table cimport BATCH, IN_PLACE, GroupTable, Pending, announce, key_of, values_of
 from fastmr._native.values cimport VALUE_IN_KEY, VALUE_SMALL, VALUE_SPELLING, write_value
 
 from fastmr.errors import UsageError
 
 
 cdef enum:
-    BATCH_BYTES = 16 * 1024
+    BATCH_BYTES = 32 * 1024
     TRIAL = 8192  # pairs after which a table without a combiner is judged
 
 
@@ -52,7 +53,7 @@ cdef class Collector(Sink):
     cdef Py_ssize_t spills_seen
     cdef Buffer staged
     cdef size_t staged_size  # up to the end of the last whole pair
-    cdef Pending[BATCH] pending
+    cdef Pending[BATCH + 1] pending  # one more, as slack
     cdef size_t waiting
     cdef readonly int64_t bytes
 
@@ -138,24 +139,48 @@ cdef class Collector(Sink):
     cdef inline int stage(
         self, uint8_t tag, const uint8_t* rest, size_t rest_size, const uint8_t* value, size_t size
     ) except -1:
+        cdef Pending* pair = &self.pending[self.waiting]
+        cdef uint64_t low = 0, high = 0
+        if unlikely(rest_size > 15 or size > 16):
+            return self.stage_long(tag, rest, rest_size, value, size)
+        load_padded(rest, rest_size, &low, &high)
+        pair.head, pair.neck = low << 8 | tag, high << 8 | low >> 56
+        if size == 1:
+            pair.value[0] = value[0]
+        else:
+            copy_padded(pair.value, value, size)
+        pair.start, pair.key_size, pair.spelling_size, pair.value_size = IN_PLACE, 1 + rest_size, 0, size
+        announce(self.table, pair, NULL, 1 + rest_size)
+        return self.count(1 + rest_size + size)
+
+    cdef int stage_long(
+        self, uint8_t tag, const uint8_t* rest, size_t rest_size, const uint8_t* value, size_t size
+    ) except -1:
         self.staged.size = self.staged_size
         _write_pair(reserve(&self.staged, 1 + rest_size + size), tag, rest, rest_size, value, size)
         self.staged.size += 1 + rest_size + size
         return self.queue(1 + rest_size, 0)
 
-    cdef inline int queue(self, size_t key_size, size_t spelling_size) except -1:
+    cdef int queue(self, size_t key_size, size_t spelling_size) except -1:
+        """Take in the pair at the end of `staged`."""
         cdef Pending* pair = &self.pending[self.waiting]
+        cdef const uint8_t* key = self.staged.data + self.staged_size
         cdef size_t size = self.staged.size - self.staged_size
         pair.start, pair.key_size, pair.spelling_size = self.staged_size, key_size, spelling_size
         pair.value_size = size - key_size - spelling_size
+        if self.grouping:
+            load_padded(key, key_size, &pair.head, &pair.neck)
+            announce(self.table, pair, key, key_size)
         self.staged_size += size
+        self.count(size)
+        return self.drain() if self.staged_size > BATCH_BYTES else 0
+
+    cdef inline int count(self, size_t size) except -1:
         self.bytes += size
         self.records += 1
         self.waiting += 1
         self.direct = False
-        if unlikely(self.waiting == BATCH or self.staged_size > BATCH_BYTES):
-            self.drain()
-        return 0
+        return self.drain() if unlikely(self.waiting == BATCH) else 0
 
     cdef int drain(self) except -1:
         cdef size_t done = 0
@@ -171,8 +196,8 @@ cdef class Collector(Sink):
                     self.empty_table(4 * self.table.count < 3 * self.table.seen)
                     continue
             pair = &self.pending[done]
-            record.key, record.key_size = self.staged.data + pair.start, pair.key_size
-            record.values, record.values_size = record.key + pair.key_size, pair.spelling_size + pair.value_size
+            record.key, record.key_size = key_of(pair, self.staged.data), pair.key_size
+            record.values, record.values_size = values_of(pair, self.staged.data), pair.spelling_size + pair.value_size
             record.count = pair.value_size != 0
             self.spiller.accept(&record)
             done += 1

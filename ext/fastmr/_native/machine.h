@@ -48,17 +48,31 @@ static inline uint64_t load_prefix(const uint8_t *from, int64_t size) {
     return load_big(from) & kept[size > 8 ? 8 : size];
 }
 
-/* memcpy into a place with 16 spare bytes. Short copies take no branch on their size, which the CPU cannot predict;
-   they read past the source, but never into another page. */
-static inline void copy_padded(uint8_t *to, const uint8_t *from, size_t size) {
+/* Whether these are 1 to 16 bytes, and 16 can be read at once: past the source, but never into another page.
+   That spares short copies a branch on their size, which the CPU cannot predict. */
+static inline int is_short(const uint8_t **from, size_t size) {
 #if defined(__x86_64__) && !defined(__SANITIZE_ADDRESS__)
-    if (size - 1 < 16 && ((uintptr_t)from & 4095) <= 4096 - 16) {
-        __asm__("" : "+r"(from)); /* hides the source's size from the optimiser */
-        memcpy(to, from, 16);
-        return;
-    }
+    __asm__("" : "+r"(*from)); /* hides the source's size from the optimiser */
+    return size - 1 < 16 && ((uintptr_t)*from & 4095) <= 4096 - 16;
+#else
+    return 0;
 #endif
-    memcpy(to, from, size);
+}
+
+/* memcpy into a place with 16 spare bytes. */
+static inline void copy_padded(uint8_t *to, const uint8_t *from, size_t size) {
+    if (is_short(&from, size)) memcpy(to, from, 16);
+    else memcpy(to, from, size);
+}
+
+/* The first 16 of `size` bytes as two little-endian words, padded with zeros. */
+static inline void load_padded(const uint8_t *from, size_t size, uint64_t *low, uint64_t *high) {
+    static const uint8_t kept[32] = {255, 255, 255, 255, 255, 255, 255, 255, 255, 255, 255, 255, 255, 255, 255, 255};
+    uint8_t copy[16];
+    size = size > 16 ? 16 : size;
+    if (unlikely(!is_short(&from, size))) from = memcpy(memset(copy, 0, 16), from, size);
+    *low = load64(from) & load64(kept + 16 - size);
+    *high = load64(from + 8) & load64(kept + 24 - size);
 }
 
 static inline uint64_t multiply_fold(uint64_t a, uint64_t b) {

@@ -23,6 +23,8 @@ from fastmr._native.buffer cimport (
     MAX_HEADER,
     Buffer,
     Record,
+    bytes_data,
+    bytes_size,
     load32,
     load64,
     multiply_fold,
@@ -258,15 +260,19 @@ cdef class BlockReader(Run):
 
 @cython.final
 cdef class SegmentReader(BlockReader):
-    """One segment in a file, written by map `source`. The file is open only from the first read to the last."""
+    """One segment in a file, written by map `source`. The file is open only from the first read to the last.
+
+    With `data`, the segment's bytes have been read already, and the file is not opened.
+    """
 
     cdef int fd
+    cdef bytes data
 
     def __cinit__(self):
         self.fd = -1
 
-    def __init__(self, path, int64_t offset, int64_t length, int source=-1):
-        self.name, self.source, self.whole = path, source, True
+    def __init__(self, path, int64_t offset, int64_t length, int source=-1, bytes data=None):
+        self.name, self.source, self.whole, self.data = path, source, True, data
         self.start = self.position = offset
         self.stop = offset + length
 
@@ -275,17 +281,24 @@ cdef class SegmentReader(BlockReader):
             close(self.fd)
 
     cdef int fetch(self, uint8_t* to, size_t size) except -1:
+        if self.position + <int64_t>size > self.stop or <size_t>self.read(to, size) < size:
+            self.damaged("it is cut short")
+        self.position += size
+        if self.position == self.stop and self.fd >= 0:
+            self.close()
+        return 0
+
+    cdef Py_ssize_t read(self, uint8_t* to, size_t size) except -1:
+        if self.data is not None:
+            size = min(size, bytes_size(self.data) - (self.position - self.start))
+            memcpy(to, bytes_data(self.data) + (self.position - self.start), size)
+            return size
         try:
             if self.fd < 0:
                 self.fd = os.open(self.name, os.O_RDONLY)
-            if self.position + <int64_t>size > self.stop or <size_t>_read_at(self.fd, to, size, self.position) < size:
-                raise CorruptError("it is cut short")
+            return _read_at(self.fd, to, size, self.position)
         except (CorruptError, FileNotFoundError) as error:
             self.damaged(str(error))
-        self.position += size
-        if self.position == self.stop:
-            self.close()
-        return 0
 
     def close(self):
         if self.fd >= 0:

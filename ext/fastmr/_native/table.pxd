@@ -1,19 +1,22 @@
 cimport cython
 from libc.stdint cimport int64_t, uint8_t, uint32_t, uint64_t
 
-from fastmr._native.buffer cimport Buffer, Record
+from fastmr._native.buffer cimport Buffer, Record, load_padded, multiply_fold, prefetch_far
 from fastmr._native.combiner cimport Combiner, Fold
 from fastmr._native.spiller cimport Spiller
 
 
 cdef enum:
-    BATCH = 512
+    BATCH = 256
+    IN_PLACE = 0x7FFFFFFF
 
 
-cdef struct Pending:  # a pair waiting in a buffer as key | spelling, if any | value, if any
-    uint32_t start, key_size, spelling_size, value_size
-    uint64_t head, neck  # the table's notes: the key's first 16 bytes
-    uint32_t hash, guess  # and the place of what is probably its group
+cdef struct Pending:  # a pair that waits for its batch
+    uint64_t head, neck  # the key's first 16 bytes
+    uint8_t[16] value
+    uint32_t start  # of key | spelling, if any | value, if any, in a buffer; or IN_PLACE, if all is in this struct
+    uint32_t key_size, spelling_size, value_size
+    uint32_t hash
 
 
 cdef struct Slot:
@@ -47,12 +50,37 @@ cdef class GroupTable:
 
     cdef void attach(self, uint8_t* memory, size_t size) noexcept
     cdef void clear(self, size_t slots) noexcept
-    cdef inline uint32_t hash_of(self, const uint8_t* key, size_t size, uint64_t head, uint64_t neck) noexcept
     cdef Py_ssize_t absorb(self, const uint8_t* base, Pending* pairs, Py_ssize_t count) except -1
-    cdef int insert(self, Slot* slot, const uint8_t* key, const Pending* pair) except -1
+    cdef int insert(self, Slot* slot, const uint8_t* base, const Pending* pair) except -1
     cdef void grow(self) noexcept
     cdef int extend(self, Group* group, const uint8_t* value, size_t size) except -1
     cdef Chain* new_chain(self, size_t capacity) noexcept
     cdef int view(self, Group* group, Record* record) except -1
     cdef int relieve(self, Group* group) except -1
     cdef int flush(self) except -1
+
+
+cdef inline const uint8_t* key_of(const Pending* pair, const uint8_t* base) noexcept:
+    return <const uint8_t*>&pair.head if pair.start == IN_PLACE else base + pair.start
+
+
+cdef inline const uint8_t* values_of(const Pending* pair, const uint8_t* base) noexcept:
+    """With the spelling."""
+    return <const uint8_t*>pair.value if pair.start == IN_PLACE else base + pair.start + pair.key_size
+
+
+cdef inline uint32_t hash_of(GroupTable table, const uint8_t* key, size_t size, uint64_t head, uint64_t neck) noexcept:
+    """`key` is read only past its first 16 bytes."""
+    cdef uint64_t state = multiply_fold(head ^ table.seed, neck ^ size ^ 0xA0761D6478BD642FULL)
+    cdef size_t at = 16
+    while at < size:
+        load_padded(key + at, size - at, &head, &neck)
+        state = multiply_fold(head ^ table.seed, neck ^ state ^ 0xA0761D6478BD642FULL)
+        at += 16
+    return (state * 0x9E3779B97F4A7C15ULL) >> 32
+
+
+cdef inline void announce(GroupTable table, Pending* pair, const uint8_t* key, size_t size) noexcept:
+    """Hash a pair that `absorb` is going to get, and start to fetch its slot."""
+    pair.hash = hash_of(table, key, size, pair.head, pair.neck)
+    prefetch_far(&table.slots[pair.hash & table.mask])

@@ -8,7 +8,7 @@ sort keeps values in input order. Pairs come in batches, so that their cache mis
 """
 
 cimport cython
-from libc.stdint cimport int64_t, uint8_t, uint32_t, uint64_t
+from libc.stdint cimport int64_t, uint8_t, uint32_t
 from libc.stdlib cimport free
 from libc.string cimport memcmp, memcpy, memset
 
@@ -23,7 +23,6 @@ from fastmr._native.buffer cimport (
     double_bits,
     likely,
     load64,
-    multiply_fold,
     prefetch,
 )
 from fastmr._native.combiner cimport MIN, NO_FOLD, SUM, Combiner, Fold
@@ -41,16 +40,7 @@ cdef enum:  # a group's state
 cdef enum:
     FIRST_SLOTS = 1 << 14
     FULL_CHAIN = BLOCK_SIZE // 2
-    AHEAD = 12
-
-cdef uint64_t[17] HEAD_MASKS = [(1 << 8 * min(size, 8)) - 1 for size in list(range(17))]
-cdef uint64_t[17] NECK_MASKS = [(1 << 8 * max(size - 8, 0)) - 1 for size in list(range(17))]
-
-
-cdef inline void _load16(const uint8_t* data, size_t size, uint64_t* head, uint64_t* neck) noexcept:
-    """The first 16 of `size` bytes, padded with zeros."""
-    size = min(size, <size_t>16)
-    head[0], neck[0] = load64(data) & HEAD_MASKS[size], load64(data + 8) & NECK_MASKS[size]
+    AHEAD = 16
 
 
 cdef inline size_t _group_size(size_t key_size) noexcept:
@@ -114,44 +104,26 @@ cdef class GroupTable:
         self.groups_end, self.chains_start = self.first_group, self.size
         self.count = self.seen = 0
 
-    cdef inline uint32_t hash_of(self, const uint8_t* key, size_t size, uint64_t head, uint64_t neck) noexcept:
-        cdef uint64_t state = multiply_fold(head ^ self.seed, neck ^ size ^ 0xA0761D6478BD642FULL)
-        cdef size_t at = 16
-        while at < size:
-            _load16(key + at, size - at, &head, &neck)
-            state = multiply_fold(head ^ self.seed, neck ^ state ^ 0xA0761D6478BD642FULL)
-            at += 16
-        return (state * 0x9E3779B97F4A7C15ULL) >> 32
-
     cdef Py_ssize_t absorb(self, const uint8_t* base, Pending* pairs, Py_ssize_t count) except -1:
-        """Take these pairs in order, until one does not fit. Returns how many were taken."""
+        """Take these announced pairs in order, until one does not fit. Returns how many were taken."""
         cdef Pending* pair
-        cdef const uint8_t* key
         cdef const uint8_t* value
         cdef Slot* slot
         cdef Group* group
         cdef size_t place
         cdef Py_ssize_t i
-        # A pair passes four stages, `AHEAD` pairs apart: its slot, group and chain are fetched, and then it is taken.
-        for i in range(-3 * AHEAD, count):
-            if i + 3 * AHEAD < count:
-                pair = &pairs[i + 3 * AHEAD]
-                key = base + pair.start
-                _load16(key, pair.key_size, &pair.head, &pair.neck)
-                pair.hash = self.hash_of(key, pair.key_size, pair.head, pair.neck)
-                prefetch(&self.slots[pair.hash & self.mask])
-            if 0 <= i + 2 * AHEAD < count:
-                pair = &pairs[i + 2 * AHEAD]
-                place = pair.hash & self.mask
-                pair.guess = self.slots[(place + (self.slots[place].hash != pair.hash)) & self.mask].place
-                prefetch(self.memory + pair.guess)
-            if self.fold == NO_FOLD and 0 <= i + AHEAD < count:
-                prefetch(self.memory + <uint32_t>(<Group*>(self.memory + pairs[i + AHEAD].guess)).number)
-            if i < 0:
-                continue
+        for i in range(count):  # a key's slot is most likely the first or the second that it could have
+            place = pairs[i].hash & self.mask
+            place = self.slots[(place + (self.slots[place].hash != pairs[i].hash)) & self.mask].place
+            prefetch(self.memory + place)
+            prefetch(self.memory + place + 16)
+        if self.fold == NO_FOLD:
+            for i in range(count):
+                group = <Group*>(self.memory + self.slots[pairs[i].hash & self.mask].place)
+                prefetch(self.memory + <uint32_t>group.number)
 
+        for i in range(count):
             pair = &pairs[i]
-            key = base + pair.start
             place = pair.hash & self.mask
             while True:
                 slot = &self.slots[place]
@@ -159,13 +131,13 @@ cdef class GroupTable:
                 if slot.place == 0 or (
                     slot.hash == pair.hash
                     and (group.head ^ pair.head) | (group.neck ^ pair.neck) | (group.key_size ^ pair.key_size) == 0
-                    and (pair.key_size <= 16 or memcmp(group + 1, key + 16, pair.key_size - 16) == 0)
+                    and (pair.key_size <= 16 or memcmp(group + 1, base + pair.start + 16, pair.key_size - 16) == 0)
                 ):
                     break
                 place = (place + 1) & self.mask
-            value = key + pair.key_size + pair.spelling_size
+            value = values_of(pair, base) + pair.spelling_size
             if slot.place == 0:
-                if not self.insert(slot, key, pair):
+                if not self.insert(slot, base, pair):
                     return i
             elif not (group.state != CHAIN and _fold(self.fold, group, value)):
                 if pair.value_size and not self.extend(group, value, pair.value_size):
@@ -173,18 +145,18 @@ cdef class GroupTable:
             self.seen += 1
         return count
 
-    cdef int insert(self, Slot* slot, const uint8_t* key, const Pending* pair) except -1:
+    cdef int insert(self, Slot* slot, const uint8_t* base, const Pending* pair) except -1:
         cdef size_t size = _group_size(pair.key_size), values_size = pair.spelling_size + pair.value_size
         if 4 * self.count > 3 * self.mask or self.groups_end + size + values_size + SLACK > self.chains_start:
             return 0
         cdef Group* group = <Group*>(self.memory + self.groups_end)
-        cdef const uint8_t* value = key + pair.key_size
+        cdef const uint8_t* value = values_of(pair, base)
         cdef Chain* chain
         slot[0] = Slot(pair.hash, self.groups_end)
         self.groups_end += size
         group.key_size, group.head, group.neck = pair.key_size, pair.head, pair.neck
         if pair.key_size > 16:
-            memcpy(group + 1, key + 16, pair.key_size - 16)
+            memcpy(group + 1, base + pair.start + 16, pair.key_size - 16)
         if self.fold != NO_FOLD and peek_int(value, &group.number):
             group.state = INT
         elif self.fold != NO_FOLD and value[0] == VALUE_FLOAT:
@@ -215,7 +187,7 @@ cdef class GroupTable:
                 self.slots[place] = slot
             if i < self.count:
                 group = <Group*>(self.memory + at)
-                slot = Slot(self.hash_of(<uint8_t*>group + 16, group.key_size, group.head, group.neck), at)
+                slot = Slot(hash_of(self, <uint8_t*>group + 16, group.key_size, group.head, group.neck), at)
                 queue[i % AHEAD] = slot
                 prefetch(&self.slots[slot.hash & self.mask])
                 at += _group_size(group.key_size)

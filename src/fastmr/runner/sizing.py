@@ -14,7 +14,7 @@ UNKNOWN_SIZE = 256 * MB
 
 
 def split_size(input_bytes: int) -> int:
-    return min(max(math.isqrt(input_bytes // MB), 1), 64) * MB
+    return min(max(math.isqrt(2 * input_bytes // MB), 1), 64) * MB
 
 
 def reducers(input_bytes: int) -> int:

@@ -8,6 +8,7 @@ import os
 import resource
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import ExitStack, contextmanager
+from operator import attrgetter
 from typing import TypeVar
 
 from fastmr._native.heavy import HeavyKeys
@@ -20,6 +21,7 @@ T = TypeVar("T")
 
 _FILES_IN_USE = 40  # by the interpreter, the worker and the user's code
 _READER_BYTES = 512
+_ONE_BLOCK = BLOCK_BYTES // 2  # a segment this small is read at once, and keeps no file open
 
 
 class Merges:
@@ -48,7 +50,12 @@ class Merges:
     @contextmanager
     def merged(self, segments: Sequence[Segment]) -> Iterator[Run]:
         """The records of all these segments, in key order."""
-        with self._open(self._narrow(list(segments), self._cost, self._join_segments)) as run:
+        size, count = sum(map(attrgetter("length"), segments)), len(segments)
+        # Weighing each of thousands of small segments would take as long as merging them.
+        small = size + count * _READER_BYTES <= self._memory and size <= self._open_files * _ONE_BLOCK
+        if not small or count > self._fan_in:
+            segments = self._narrow(list(segments), self._cost, self._join_segments)
+        with self._open(segments) as run:
             yield run
 
     def merge_files(self, paths: list[str], partitions: int, target: str, heavy: HeavyKeys) -> RunWriter:
@@ -64,7 +71,7 @@ class Merges:
 
     def _share(self, length: int) -> float:
         memory = (min(length, BLOCK_BYTES) + _READER_BYTES) / self._memory
-        files = 0 if length <= BLOCK_BYTES // 2 else 1 / self._open_files  # one block is read at once
+        files = 0 if length <= _ONE_BLOCK else 1 / self._open_files
         return max(memory, files, 1 / self._fan_in)
 
     def _cost(self, segment: Segment) -> float:

@@ -19,7 +19,7 @@ def plan(map_count: int, reducers: int) -> dict[int, int]:
     """Map index -> keys to draw from it. The maps are spread evenly, in case the input is sorted."""
     if reducers < 2 or map_count == 0:
         return {}
-    tasks = min(map_count, max(16, 4 * reducers))
+    tasks = min(map_count, max(16, min(4 * reducers, 512), reducers // 2))
     keys = max(_KEYS_PER_WINDOW, min(_KEYS_PER_PARTITION * reducers, _MOST_KEYS) // tasks)
     return {(2 * task + 1) * map_count // (2 * tasks): keys for task in range(tasks)}
 

@@ -81,6 +81,8 @@ class Segment(NamedTuple):
     length: int
     source: int = -1
     """The map that wrote it."""
+    data: bytes | None = None
+    """Its bytes, if they have been read already."""
 
 
 class Workplace(Protocol):

@@ -32,7 +32,7 @@ class Site:
         self.token = token
         self.destination = destination
         self.side_files = side_files
-        self.indexes = Indexes(host, reducers)
+        self.indexes = Indexes(host, reducers, memory)
         self._shared: bool | None = None
 
     def shares_output(self) -> bool:
