@@ -107,6 +107,22 @@ def test_literal_search_matches_python(portable, invert):
         assert sum(counts) == len(expected)
 
 
+@pytest.mark.parametrize("ending", [b"", b"\n"])
+def test_literal_search_in_a_mapped_file_at_any_split_size(tmp_path, ending):
+    rng = random.Random(4)
+    expected = [b"x" * rng.choice([0, 90, 4000]) + b"%d" % number for number in range(15_000)]
+    expected[9000] += b"y" * (17 << 20)
+    data = b"\n".join(expected) + ending
+    (tmp_path / "file").write_bytes(data)
+    for size in (300_001, 1 << 21, len(data)):
+        found, records = [], 0
+        for start in range(0, len(data), size):
+            source = LineRecords(LineBlocks((tmp_path / "file").open("rb"), "", start, start + size), "", binary=True)
+            scan_literal(source, CallingSink(lambda key, _, found=found: found.append(key)), b"99", False, int)
+            records += source.records
+        assert (found, records) == ([line for line in expected if b"99" in line], len(expected))
+
+
 TEXT = "one\n\nTwo é\r\na.b\nÉ\n".encode() + b"a\xffb\nlast"
 
 

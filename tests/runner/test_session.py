@@ -52,7 +52,7 @@ def test_a_reducer_is_never_silently_left_out(source, out):
 
 
 @pytest.mark.parametrize(
-    ("size", "megabytes", "reducers"), [(0, 1, 1), (10**7, 3, 1), (10**9, 30, 12), (10**10, 64, 36), (10**12, 64, 1864)]
+    ("size", "megabytes", "reducers"), [(0, 1, 1), (10**7, 4, 1), (10**9, 43, 12), (10**10, 64, 36), (10**12, 64, 1864)]
 )
 def test_defaults_follow_the_input_size(size, megabytes, reducers):
     assert (sizing.split_size(size) >> 20, sizing.reducers(size)) == (megabytes, reducers)

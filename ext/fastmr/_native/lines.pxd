@@ -12,12 +12,18 @@ cdef class LineBlocks:
     cdef int64_t offset  # of the buffer's first byte
     cdef int64_t end, max_line
     cdef bint seeking, ended
+    cdef int fd  # of a plain file that may be mapped, or -1
+    cdef uint8_t* mapping
+    cdef size_t mapping_size
     # The block: whole lines. If the last lacks its newline, one stands past `size`, and `limit` is after that.
     cdef const uint8_t* data
     cdef size_t size
     cdef const uint8_t* limit
 
     cdef int advance(self) except -1
+    cdef int allow_mapping(self) except -1
+    cdef int map_block(self) except -1
+    cdef void unmap(self) noexcept
     cdef Py_ssize_t read(self) except -1
     cdef void discard(self, size_t size) noexcept
 

@@ -1,12 +1,17 @@
 """Splits a byte range of a stream into lines. A line belongs to the range in which it starts, and only LF ends it."""
 
 cimport cython
+from cpython.exc cimport PyErr_CheckSignals
 from libc.stdint cimport INT64_MAX, int64_t, uint8_t
 from libc.stdlib cimport free
 from libc.string cimport memchr, memmove
+from posix.mman cimport MAP_FAILED, MAP_SHARED, PROT_READ, mmap, munmap
 
-from fastmr._native.buffer cimport is_all_ascii, new_ascii, new_bytes, new_str, reserve, unlikely
+from fastmr._native.buffer cimport SLACK, is_all_ascii, new_ascii, new_bytes, new_str, reserve, unlikely
 from fastmr._native.streams cimport Source, read_into
+
+import os
+from io import BufferedReader, FileIO
 
 from fastmr.errors import InputError
 
@@ -14,6 +19,8 @@ from fastmr.errors import InputError
 cdef enum:
     READ_SIZE = 256 * 1024  # stays in the CPU's cache
     OVERREAD = 1024  # past the range's end, where its last line is likely to end
+    MAP_SIZE = 16 * 1024 * 1024
+    ALIGNMENT = 2 * 1024 * 1024  # of a mapping: a multiple of any page size
     LF = 10
     CR = 13
 
@@ -24,13 +31,48 @@ cdef class LineBlocks:
 
     def __init__(self, stream, name, int64_t start=0, end=None, int64_t max_line=256 << 20):
         self.stream, self.name, self.max_line = stream, name, max_line
-        self.end = INT64_MAX // 2 if end is None else end
+        self.end, self.fd = INT64_MAX // 2 if end is None else end, -1
         if start:
             self.offset, self.seeking = start - 1, True
             stream.seek(self.offset)
 
     def __dealloc__(self):
         free(self.buffer.data)
+        self.unmap()
+
+    cdef int allow_mapping(self) except -1:
+        """For a scanner so fast that copying the file would take most of its time."""
+        if type(self.stream) is BufferedReader and type(self.stream.raw) is FileIO:
+            self.fd = self.stream.fileno()
+        return 0
+
+    cdef int map_block(self) except -1:
+        """Make the block a mapped stretch of the file. The range's last lines are left to `read`, so slack is there."""
+        cdef int64_t size = min(self.end, os.fstat(self.fd).st_size) - self.offset - SLACK
+        cdef int64_t lead = self.offset % ALIGNMENT
+        cdef void* mapping = MAP_FAILED
+        size = min(size, <int64_t>MAP_SIZE, self.max_line + 1)
+        PyErr_CheckSignals()
+        if size >= READ_SIZE:
+            mapping = mmap(NULL, lead + size + SLACK, PROT_READ, MAP_SHARED, self.fd, self.offset - lead)
+        if mapping != MAP_FAILED:
+            self.mapping, self.mapping_size = <uint8_t*>mapping, lead + size + SLACK
+            self.data = self.mapping + lead
+            self.limit = line_start(self.data, self.data + size)
+            self.size = self.limit - self.data
+        if self.size == 0:
+            self.unmap()
+            self.fd = -1
+        self.buffer.size = 0
+        self.stream.seek(self.offset + self.size)
+        return self.size > 0
+
+    cdef void unmap(self) noexcept:
+        if self.mapping != NULL:
+            munmap(self.mapping, self.mapping_size)
+            self.mapping, self.data, self.limit = NULL, NULL, NULL
+            self.offset += self.size
+            self.size = 0
 
     cdef Py_ssize_t read(self) except -1:
         cdef int64_t held = self.buffer.size, left = self.end - self.offset - held
@@ -49,6 +91,7 @@ cdef class LineBlocks:
         """Make `data` the next block, or return 0."""
         cdef const uint8_t* found
         cdef size_t searched = 0, last
+        self.unmap()
         self.discard(self.size)
         self.size, self.data, self.limit = 0, NULL, NULL
         while self.seeking and self.offset < self.end and self.read():
@@ -58,6 +101,8 @@ cdef class LineBlocks:
         if self.ended or self.seeking or self.offset >= self.end:
             self.close()
             return 0
+        if self.fd >= 0 and self.map_block():
+            return 1
 
         while self.size == 0:
             if searched == self.buffer.size:
@@ -97,6 +142,7 @@ cdef class LineBlocks:
         return self.offset, new_bytes(self.data, self.size)
 
     def close(self):
+        self.fd = -1
         self.stream.close()
 
 

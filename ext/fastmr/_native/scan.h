@@ -48,6 +48,7 @@ skip_avx2(const uint8_t *text, size_t size, const uint8_t *literal, size_t lengt
 #define LOAD(place) _mm256_loadu_si256((const __m256i *)(text + (place)))
 #define BITS(low, high) ((uint32_t)_mm256_movemask_epi8(low) | (uint64_t)(uint32_t)_mm256_movemask_epi8(high) << 32)
     for (; at + length + 63 <= size && compared <= 4096 + 16 * at; at += 64) {
+        prefetch_far(text + at + 4096); /* the processor's own prefetch stops at each page */
         __m256i low = LOAD(at), high = LOAD(at + 32);
         __m256i near_low = _mm256_cmpeq_epi8(low, first) & _mm256_cmpeq_epi8(LOAD(at + length - 1), last);
         __m256i near_high = _mm256_cmpeq_epi8(high, first) & _mm256_cmpeq_epi8(LOAD(at + length + 31), last);

@@ -104,6 +104,7 @@ def scan_literal(
     cdef const uint8_t* start
     cdef const uint8_t* end
     cdef int64_t selected
+    lines.blocks.allow_mapping()
     while lines.next_block():
         at, limit, selected = lines.blocks.data, lines.blocks.limit, 0
         while at < limit:
