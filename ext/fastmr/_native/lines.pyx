@@ -5,7 +5,7 @@ from cpython.exc cimport PyErr_CheckSignals
 from libc.stdint cimport INT64_MAX, int64_t, uint8_t
 from libc.stdlib cimport free
 from libc.string cimport memchr, memmove
-from posix.mman cimport MAP_FAILED, MAP_SHARED, PROT_READ, mmap, munmap
+from posix.mman cimport MAP_FAILED, MAP_SHARED, POSIX_MADV_SEQUENTIAL, PROT_READ, mmap, munmap, posix_madvise
 
 from fastmr._native.buffer cimport SLACK, is_all_ascii, new_ascii, new_bytes, new_str, reserve, unlikely
 from fastmr._native.streams cimport Source, read_into
@@ -57,6 +57,7 @@ cdef class LineBlocks:
             mapping = mmap(NULL, lead + size + SLACK, PROT_READ, MAP_SHARED, self.fd, self.offset - lead)
         if mapping != MAP_FAILED:
             self.mapping, self.mapping_size = <uint8_t*>mapping, lead + size + SLACK
+            posix_madvise(mapping, self.mapping_size, POSIX_MADV_SEQUENTIAL)
             self.data = self.mapping + lead
             self.limit = line_start(self.data, self.data + size)
             self.size = self.limit - self.data

@@ -1,5 +1,5 @@
 cimport cython
-from libc.stdint cimport uint64_t
+from libc.stdint cimport int64_t, uint64_t
 
 from fastmr._native.streams cimport Run
 
@@ -15,6 +15,7 @@ cdef class Merger(Run):
     cdef Node* losers
     cdef size_t count
     cdef bint started
+    cdef int64_t credit  # rises with each record, and falls when keys tie in their first eight bytes
 
     cdef int start(self) except -1
     cdef inline int step(self, size_t run, Node* node) except -1

@@ -10,7 +10,7 @@ from cpython.mem cimport PyMem_Calloc, PyMem_Free
 from libc.stdint cimport UINT64_MAX, int64_t, uint64_t
 from libc.stdlib cimport free
 
-from fastmr._native.buffer cimport Buffer, Record, append, compare, is_less128, load_prefix, swap_where, unlikely
+from fastmr._native.buffer cimport Buffer, Record, append, compare, is_less128, likely, load_prefix, swap_where, unlikely
 from fastmr._native.heavy cimport HeavyKeys, offer
 from fastmr._native.keys cimport nested_size
 from fastmr._native.runfile cimport RunWriter
@@ -86,6 +86,7 @@ cdef class Merger(Run):
         cdef Node winner = losers[0]
         cdef Node rival
         cdef uint64_t swap
+        cdef bint quick
         cdef size_t place = (self.count + (winner.low & RUN_BITS)) >> 1
         if unlikely(not self.started):
             if self.count == 0:
@@ -94,7 +95,15 @@ cdef class Merger(Run):
             winner = losers[0]
         elif winner.low >> 16 & 0xFF != ENDED:
             self.step(winner.low & RUN_BITS, &winner)
-            while place:  # without branches, since who wins cannot be predicted
+            quick = self.credit > 0
+            # Who wins cannot be predicted, so no branch depends on it. Where ties are rare, one word decides.
+            while quick and place and likely(losers[place].high != winner.high):
+                swap = -<uint64_t>(losers[place].high < winner.high)
+                swap_where(swap, &losers[place].high, &winner.high)
+                swap_where(swap, &losers[place].low, &winner.low)
+                place >>= 1
+            self.credit = min(self.credit, 64) + 1 if not (quick and place) else self.credit - 32
+            while place:
                 rival = losers[place]
                 swap = -<uint64_t>self.beats(rival, winner)
                 swap_where(swap, &rival.high, &winner.high)

@@ -11,4 +11,4 @@ cdef extern from *:
     const uint32_t REPEAT "0xFFFFFFFFu"
 
 
-cdef int sort_entries(Entry* entries, Entry* spare, size_t count, const uint8_t* arena) except -1
+cdef int sort_entries(Entry* entries, Entry* spare, size_t count, const uint8_t* arena, bint in_spare) except -1

@@ -32,17 +32,20 @@ cdef struct Range:
     uint32_t depth  # key bytes before the prefix
 
 
-cdef int sort_entries(Entry* entries, Entry* spare, size_t count, const uint8_t* arena) except -1:
-    """Sort by key, using `spare`, of the same size, as working room."""
+cdef int sort_entries(Entry* entries, Entry* spare, size_t count, const uint8_t* arena, bint in_spare) except -1:
+    """Sort by key, with `spare`, of the same size, as working room. With `in_spare` they start there, last first."""
     cdef Buffer work = Buffer(NULL, 0, 0)
     cdef Range part = Range(entries, count, 0)
+    if count == 0:
+        return 0
     try:
         while True:
-            if part.count <= SMALL:
+            if part.count <= SMALL and not in_spare:
                 _insertion_sort(part.entries, part.count)
                 _settle_ties(&work, part, arena)
             else:
-                _split(&work, part, spare, arena)
+                _split(&work, part, spare, arena, in_spare)
+                in_spare = False
             if work.size == 0:
                 return 0
             work.size -= sizeof(Range)
@@ -57,33 +60,40 @@ cdef inline int _postpone(Buffer* work, Range part) except -1:
     return 0
 
 
-cdef int _split(Buffer* work, Range part, Entry* spare, const uint8_t* arena) except -1:
+cdef int _split(Buffer* work, Range part, Entry* spare, const uint8_t* arena, bint in_spare) except -1:
     cdef Entry* entries = part.entries
+    cdef const Entry* source = spare if in_spare else entries
     cdef uint32_t[(1 << MAX_BITS) + 1] ends
-    cdef uint64_t differing = 0, first = entries[0].prefix
+    cdef uint64_t differing = 0, first = source[0].prefix
     cdef size_t i, digit, count = part.count
     for i in range(count):
-        differing |= entries[i].prefix ^ first
-    if differing == 0:
+        differing |= source[i].prefix ^ first
+    if differing == 0 and not in_spare:
         return _deepen(work, part, arena)
 
     cdef int bits = min(MAX_BITS, 65 - leading_zeros(count))
-    cdef int shift = max(0, 64 - leading_zeros(differing) - bits)
+    cdef int shift = max(0, 64 - leading_zeros(differing | 1) - bits)
     cdef size_t mask = (1 << bits) - 1
     cdef uint32_t size, total = 0, largest = 0
     memset(ends, 0, (mask + 1) * sizeof(uint32_t))
     for i in range(count):
-        ends[entries[i].prefix >> shift & mask] += 1
+        ends[source[i].prefix >> shift & mask] += 1
     for digit in range(mask + 1):
         size = ends[digit]
         ends[digit] = total
         total += size
         largest = max(largest, size)
-    for i in range(count):
-        digit = entries[i].prefix >> shift & mask
-        spare[ends[digit]] = entries[i]
-        ends[digit] += 1
-    memcpy(entries, spare, count * sizeof(Entry))
+    if in_spare:
+        for i in range(count, 0, -1):
+            digit = spare[i - 1].prefix >> shift & mask
+            entries[ends[digit]] = spare[i - 1]
+            ends[digit] += 1
+    else:
+        for i in range(count):
+            digit = entries[i].prefix >> shift & mask
+            spare[ends[digit]] = entries[i]
+            ends[digit] += 1
+        memcpy(entries, spare, count * sizeof(Entry))
 
     # Neighbouring small buckets are finished together, in one pass of insertion.
     cdef uint32_t done = 0, start = 0

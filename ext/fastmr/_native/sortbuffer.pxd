@@ -20,6 +20,7 @@ cdef class SortBuffer:
     cdef Partitioner partitioner
     cdef uint8_t* next_record
     cdef Entry* entries
+    cdef Entry* ordered  # from `sort` until `write`
     cdef size_t count
     cdef Buffer joined
 

@@ -1,6 +1,6 @@
 """The sort buffer: records in an arena that counts its own bytes.
 
-    records -> | room for a second copy of the entries, for sorting | <- entries, the newest first | not ours
+    records -> | room for the entries in sorted order | <- entries, the newest first | not ours
 """
 
 cimport cython
@@ -82,30 +82,28 @@ cdef class SortBuffer:
 
     cdef list sort(self):
         """Order the entries by partition, key and arrival. Returns where each partition ends."""
-        cdef Entry* spare = <Entry*>((<uintptr_t>self.next_record + SLACK) & ~<uintptr_t>15)
+        cdef Entry* ordered = <Entry*>((<uintptr_t>self.next_record + SLACK) & ~<uintptr_t>15)
         cdef Entry* entries = self.entries
         cdef size_t i, start = 0, size, count = self.count
+        self.ordered = ordered
         if not self.partitioner.per_record:
-            for i in range(count // 2):
-                entries[i], entries[count - 1 - i] = entries[count - 1 - i], entries[i]
-            sort_entries(entries, spare, count, self.arena.data)
+            sort_entries(ordered, entries, count, self.arena.data, True)
             ends = [self.first_from(boundary) for boundary in self.partitioner.boundaries]
             return ends + [count] * (self.partitioner.count - len(ends))
 
         storage = bytearray(self.partitioner.count * sizeof(uint32_t))
         cdef uint32_t* places = <uint32_t*><uint8_t*>storage
         for i in range(count):
-            spare[i] = entries[count - 1 - i]
-            places[spare[i].mark] += 1
+            places[entries[i].mark] += 1
         for i in range(self.partitioner.count):
             size, places[i] = places[i], start
             start += size
-        for i in range(count):
-            entries[places[spare[i].mark]] = spare[i]
-            places[spare[i].mark] += 1
+        for i in range(count, 0, -1):
+            ordered[places[entries[i - 1].mark]] = entries[i - 1]
+            places[entries[i - 1].mark] += 1
         start = 0
         for i in range(self.partitioner.count):
-            sort_entries(entries + start, spare, places[i] - start, self.arena.data)
+            sort_entries(ordered + start, entries, places[i] - start, self.arena.data, False)
             start = places[i]
             PyErr_CheckSignals()
         return [places[i] for i in range(self.partitioner.count)]
@@ -115,7 +113,7 @@ cdef class SortBuffer:
         cdef size_t middle, low = 0, high = self.count
         while low < high:
             middle = (low + high) // 2
-            read_record(self.arena.data + self.entries[middle].offset, &record)
+            read_record(self.arena.data + self.ordered[middle].offset, &record)
             if compare(record.key, record.key_size, bytes_data(key), bytes_size(key)) < 0:
                 low = middle + 1
             else:
@@ -138,7 +136,7 @@ cdef class SortBuffer:
         """Neighbours with one key become one record, of at most about a block."""
         cdef const uint8_t* arena = self.arena.data
         cdef const uint8_t* ahead
-        cdef Entry* entries = self.entries
+        cdef Entry* entries = self.ordered
         cdef Record record, repeat
         cdef size_t size, i = start
         while i < end:
