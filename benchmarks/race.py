@@ -89,6 +89,7 @@ class Standing:
     ours: dict[str, float] = field(default_factory=dict)
     peers: dict[str, float] = field(default_factory=dict)
     floors: dict[str, float] = field(default_factory=dict)
+    failed: list[str] = field(default_factory=list)
 
 
 def engine(recipe):
@@ -133,12 +134,20 @@ def run_race(name, race, source, output, args):
         commands[recipe] = command_for(recipe, source, output, args.workers, race.memory_mb or AMPLE_MB)
 
     fingerprint = answers.in_order if race.arguments == ["sort"] else answers.in_any_order
-    seconds, expected = defaultdict(list), None
+    seconds, expected, failed = defaultdict(list), None, []
     for run in range(args.runs):
         for entrant, command in commands.items():
-            if run and seconds[entrant][0] > SLOW_SECONDS:
+            if entrant in failed or (run and seconds[entrant][0] > SLOW_SECONDS):
                 continue
-            seconds[entrant].append(measure(command).seconds)
+            try:
+                seconds[entrant].append(measure(command).seconds)
+            except subprocess.CalledProcessError:
+                if entrant not in peers:
+                    raise
+                failed.append(entrant)
+                peers.remove(entrant)
+                remove(output)
+                continue
             print(f"{name}: {entrant} {seconds[entrant][-1]:.2f} s", file=sys.stderr)
             if run == 0 and entrant not in race.floors:
                 answer = fingerprint(output)
@@ -153,6 +162,7 @@ def run_race(name, race, source, output, args):
         {entrant: median(seconds[entrant]) for entrant in (PLAIN, SYNCED)},
         {label(recipe): median(seconds[recipe]) for recipe in sorted(peers, key=lambda peer: median(seconds[peer]))},
         {label(recipe): median(seconds[recipe]) for recipe in race.floors},
+        [label(recipe) for recipe in failed],
     )
 
 
@@ -165,7 +175,7 @@ def write_up(standings, races, args):
             standing.title,
             *(f"{seconds:.2f}" for seconds in standing.ours.values()),
             f"{min(standing.peers.values()) / standing.ours[PLAIN]:.2f}" if standing.peers else "",
-            listed(standing.peers),
+            listed(standing.peers) + "".join(f"; {name} failed" for name in standing.failed),
             listed(standing.floors),
         ]
         for standing in standings

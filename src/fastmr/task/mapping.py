@@ -20,10 +20,12 @@ from fastmr._native.spiller import Spiller
 from fastmr._native.streams import IterableSource
 from fastmr._native.streams import Source as Records
 from fastmr.formats.base import Split
+from fastmr.task import heap
 from fastmr.task.spec import MAP_OUTPUT, Done, Source
 from fastmr.task.work import MERGE_SHARE, Work, in_use
 
 _LARGEST_ARENA = 512 << 20  # sorting more at once is no faster, and spills then fall alike on unlike hosts
+_WORTH_SMOOTHING = 4 << 20
 _FOLDS = (builtins.sum, builtins.min, builtins.max)
 _idle_arenas: list[Arena] = []
 
@@ -39,6 +41,7 @@ class Reading(Work):
         super().__init__(*arguments)
         self.splits: list[tuple[int, Split]] = pickle.loads(self.task.splits)
         self.input_records = 0
+        self._size = sum(split.size for _, split in self.splits)
         self._input_bytes = 0
         self._passed = 0
         self._current: tuple[Source, Split, Records | None] | None = None
@@ -77,6 +80,8 @@ class Reading(Work):
         elif isinstance(records, FixedRecords) and mapper is None:
             pour(records, self.sink)
         else:
+            if self._size >= _WORTH_SMOOTHING:
+                heap.smooth()
             map_records(records, mapper, self.sink, self.guard)
 
     def locate(self, key: Any, value: Any) -> tuple[str, str | None, int | None, object]:
@@ -98,7 +103,7 @@ class Reading(Work):
         return records.records, max(0, min(records.consumed or position, split.size))
 
     def fraction(self) -> float:
-        return (self._passed + self._live()[1]) / max(1, sum(split.size for _, split in self.splits))
+        return (self._passed + self._live()[1]) / max(1, self._size)
 
     def counters(self) -> dict[str, int]:
         records, size = self._live()

@@ -30,7 +30,7 @@ class Sample(Reading):
     def run(self) -> Done:
         keys = self.task.sample_records
         sampler = self.sink = Sampler(keys, self.task.index, self.program.sort_values)
-        total = sum(split.size for _, split in self.splits)
+        total = self._size
         chosen = []
         for index, split in self.splits:
             input = self.program.sources[index].input
