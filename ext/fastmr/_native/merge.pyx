@@ -10,7 +10,17 @@ from cpython.mem cimport PyMem_Calloc, PyMem_Free
 from libc.stdint cimport UINT64_MAX, int64_t, uint64_t
 from libc.stdlib cimport free
 
-from fastmr._native.buffer cimport Buffer, Record, append, compare, is_less128, likely, load_prefix, swap_where, unlikely
+from fastmr._native.buffer cimport (
+    Buffer,
+    Record,
+    append,
+    compare,
+    is_less128,
+    likely,
+    load_prefix,
+    swap_where,
+    unlikely,
+)
 from fastmr._native.heavy cimport HeavyKeys, offer
 from fastmr._native.keys cimport nested_size
 from fastmr._native.runfile cimport RunWriter
