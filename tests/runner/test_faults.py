@@ -2,7 +2,6 @@
 
 import ctypes
 import os
-import random
 import shlex
 import signal
 import subprocess
@@ -186,7 +185,8 @@ def test_damaged_map_output_is_made_again(tmp_path, source, out, how):
 
 def test_reduces_are_redone_when_a_random_map_comes_back_different(tmp_path, source):
     def scatter(_, line):
-        return [(random.SystemRandom().random(), 1) for _ in line.split()]
+        # Long keys, because the first reduce would read tiny segments ahead and never miss the file.
+        return [(os.urandom(500), 1) for _ in line.split()]
 
     def lose(index, _):
         note(tmp_path / "reduces", index)
