@@ -27,7 +27,10 @@ class Result:
         self._filesystem = _filesystem
 
     def __repr__(self) -> str:
-        return f"<fastmr.Result: {self.counters.get('output.records', 0):,} records in {len(self.files):,} parts>"
+        from fastmr.status.wording import count
+
+        records, parts = count(self.counters.get("output.records", 0), "record"), count(len(self.files), "part")
+        return f"<fastmr.Result: {records} in {parts}>"
 
     def _repr_html_(self) -> str:
         from fastmr.status.notebook import summary_html
