@@ -26,7 +26,9 @@ class Assign(Message):
     folder: str
     elsewhere: list[bytes] = field(default_factory=list)
     local: list[tuple[int, str]] = field(default_factory=list)
-    """Reduce: each map whose output is on this host, with its file."""
+    """Reduce: each map whose output is on this host, in order, with its file."""
+    same_local: bool = False
+    """`local` is left out, being what this slot was last sent. Else the messages would grow as M x R."""
     fetched: list[Segment] = field(default_factory=list)
 
 

@@ -8,7 +8,7 @@ from contextlib import suppress
 from tempfile import TemporaryFile
 from typing import Any
 
-from msgspec import msgpack
+from msgspec import msgpack, structs
 
 from fastmr.wire.channel import Channel
 from fastmr.worker.orders import Assign, FromSlot, Load
@@ -28,6 +28,7 @@ class Slot:
         self.serial: int | None = None
         """Its attempt. A slot that was killed keeps it until the process has gone."""
         self._loaded: Load | None = None
+        self._local: list[tuple[int, str]] = []
         self._socket, far = socket.socketpair()
         lifeline, self._lifeline = os.pipe()
         self._files = [TemporaryFile("a+b", 0, dir=scratch) for _ in range(2)]  # noqa: SIM115
@@ -62,7 +63,8 @@ class Slot:
         if self._loaded is not load:
             self._loaded = load
             self.send(load)
-        self.send(order)
+        self.send(structs.replace(order, local=[], same_local=True) if order.local is self._local else order)
+        self._local = order.local
 
     def send(self, message: object) -> None:
         # A process that is stopped must not stop the agent, so one that does not read is given up.

@@ -63,6 +63,7 @@ class Shift:
         self._maps = begin.maps
         self._boundaries: list[bytes] = []
         self._local: dict[int, str] = {}
+        self._listed: list[tuple[int, str]] | None = None
         self._work: dict[int, _Work] = {}
         self._waiting: list[_Work] = []
 
@@ -79,6 +80,7 @@ class Shift:
         self.start_waiting()
 
     def published(self, host: int, news: wire.Published) -> None:
+        self._listed = None
         for location in news.locations:
             if location.host == host:
                 self._local[location.map] = self.outputs[location.serial]
@@ -114,7 +116,9 @@ class Shift:
         fetched = self.fetcher.segments(run.task.index, lacking) if self.fetcher else None if lacking else []
         if fetched is None:
             return None
-        return Assign(run.serial, run.task, work.folder, local=list(self._local.items()), fetched=fetched)
+        if self._listed is None:
+            self._listed = sorted(self._local.items())
+        return Assign(run.serial, run.task, work.folder, local=self._listed, fetched=fetched)
 
     def kill(self, serial: int) -> None:
         if work := self._work.get(serial):

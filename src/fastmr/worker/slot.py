@@ -51,6 +51,7 @@ class _Slot:
         self._decoder = msgpack.Decoder(ToSlot)
         self._asking = threading.Lock()
         self._running: tuple[int, Attempt] | None = None
+        self._local: list[tuple[int, str]] = []
         self._streams = sys.stdout, sys.stderr
 
     def serve(self) -> int:
@@ -66,6 +67,7 @@ class _Slot:
                 self._run(site, program, order)
 
     def _run(self, site: Site, program: bytes, order: Assign) -> None:
+        self._local = order.local = self._local if order.same_local else order.local
         workbench = Workbench(site, order, self._cell, self._ask)
         attempt = Attempt(program, order.task, workbench)
         self._running = order.serial, attempt

@@ -8,11 +8,11 @@ from contextlib import suppress
 from operator import attrgetter
 from typing import IO, Any
 
+from fastmr._native.indexes import Indexes
 from fastmr.errors import UsageError
 from fastmr.task.commit import Destination, marker_name, staged_name
 from fastmr.task.spec import Done, Failed, Segment
 from fastmr.wire.messages import Data, Read
-from fastmr.worker.indexes import Indexes
 from fastmr.worker.orders import Assign, Outcome
 
 _READ_ONLY = (errno.EACCES, errno.EPERM, errno.EROFS)
@@ -32,7 +32,7 @@ class Site:
         self.token = token
         self.destination = destination
         self.side_files = side_files
-        self.indexes = Indexes(host, reducers, memory)
+        self.indexes = Indexes(host, reducers, memory, Segment)
         self._shared: bool | None = None
 
     def shares_output(self) -> bool:
@@ -62,6 +62,8 @@ class Workbench:
 
     def segments(self) -> Sequence[Segment]:
         local = self._site.indexes.segments(self._order.local, self._order.task.index)
+        if not self._order.fetched:
+            return local
         return sorted([*local, *self._order.fetched], key=attrgetter("source"))
 
     def open_input(self, path: str) -> IO[bytes] | None:
