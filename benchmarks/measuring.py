@@ -28,12 +28,17 @@ class Usage:
     """What one command cost. The peaks are over its whole process tree, and are filled in only if it was watched."""
 
     seconds: float = 0
-    cpu_seconds: float = 0
+    user_seconds: float = 0
+    kernel_seconds: float = 0
     memory: int = 0
     """Resident bytes, without mapped files."""
     processes: int = 0
     open_files: int = 0
     """In any one process."""
+
+    @property
+    def cpu_seconds(self):
+        return self.user_seconds + self.kernel_seconds
 
 
 def measure(command, *, watch=False):
@@ -42,7 +47,7 @@ def measure(command, *, watch=False):
     ctypes.CDLL(None).prctl(PR_SET_CHILD_SUBREAPER, 1, 0, 0, 0)
     os.sync()
     usage, ended = Usage(), threading.Event()
-    cpu_before = _cpu_of_children()
+    before = resource.getrusage(resource.RUSAGE_CHILDREN)
     if watch:
         threading.Thread(target=_watch, args=(usage, ended), daemon=True).start()
     start = time.perf_counter()
@@ -57,13 +62,9 @@ def measure(command, *, watch=False):
                 os.wait()
     if process.returncode:
         raise subprocess.CalledProcessError(process.returncode, process.args)
-    usage.cpu_seconds = _cpu_of_children() - cpu_before
+    after = resource.getrusage(resource.RUSAGE_CHILDREN)
+    usage.user_seconds, usage.kernel_seconds = after.ru_utime - before.ru_utime, after.ru_stime - before.ru_stime
     return usage
-
-
-def _cpu_of_children():
-    used = resource.getrusage(resource.RUSAGE_CHILDREN)
-    return used.ru_utime + used.ru_stime
 
 
 def _watch(usage, ended):

@@ -78,9 +78,10 @@ def growth(lab):
         usage = lab.sort("sort", "--memory", BUDGET, watch=True)
         cpu_per_gb = usage.cpu_seconds / size * 1e9
         base = base or cpu_per_gb
+        cpu = f"{usage.user_seconds / size * 1e9:.2f} + {usage.kernel_seconds / size * 1e9:.2f}"
         change = f"{cpu_per_gb / base - 1:+.0%}"
-        rows.append([show_size(size), f"{usage.seconds:.2f}", f"{cpu_per_gb:.2f}", change, show_size(usage.memory)])
-    return [f"Sort in {show_size(BUDGET)}", "Seconds", "CPU seconds per GB", "Change", "Peak memory"], rows
+        rows.append([show_size(size), f"{usage.seconds:.2f}", cpu, change, show_size(usage.memory)])
+    return [f"Sort in {show_size(BUDGET)}", "Seconds", "CPU s per GB, user + kernel", "Change", "Peak memory"], rows
 
 
 def memory(lab):
