@@ -1,5 +1,6 @@
-"""Refuses to test native modules that are older than their sources."""
+"""Prepares the test process, and refuses to test native modules that are older than their sources."""
 
+import signal
 from importlib.util import find_spec
 from pathlib import Path
 
@@ -8,6 +9,11 @@ import pytest
 NATIVE_SOURCES = Path(__file__).parent.parent / "ext" / "fastmr" / "_native"
 
 pytest.register_assert_rewrite("support")
+
+
+def pytest_configure():
+    # A shell ignores SIGINT in what it starts with `&`, and the jobs that tests interrupt would inherit that.
+    signal.signal(signal.SIGINT, signal.default_int_handler)
 
 
 def pytest_sessionstart():

@@ -62,9 +62,12 @@ def test_damaged_map_output_under_a_live_agent_is_made_again(cluster, job, harm)
             path.write_bytes(
                 bytes(byte ^ (at % 50 == 0 and at < len(content) * 0.7) for at, byte in enumerate(content))
             )
+    # h2 may have read its own files ahead. While it is held, h1 has to fetch from them.
+    job.set("hold-reduce@h2")
     job.clear("hold-reduce")
+    job.wait(lambda: len(job.attempts("map")) > MAPS, "a map to run again")
+    job.clear("hold-reduce@h2")
     job.succeeds()
-    assert len(job.attempts("map")) > MAPS
 
 
 @pytest.mark.parametrize("codec", [None, "zstd"])
