@@ -50,6 +50,7 @@ class Options(Struct, frozen=True, kw_only=True):
     """Added to the report."""
     skipped_before: bytes = b""
     """Lines that open the list of skipped records: those of earlier rounds."""
+    in_pipeline: bool = False
 
     @classmethod
     def parse(cls, given: Mapping[str, Any]) -> "Options":

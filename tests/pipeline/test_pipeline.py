@@ -151,8 +151,9 @@ def test_a_failed_round_can_be_mended_and_resumed(pipeline, last):
             result = running.step(HALVE, fastmr.Items([26]))
             return running.finish(job, result) if last else running.finish(COPY, running.step(job, result))
 
-    with pytest.raises(fastmr.JobError, match=r"up to round 1 is kept in .*resume=True"):
+    with pytest.raises(fastmr.JobError, match=r"up to round 1 is kept in .*resume=True") as failure:
         program(fastmr.Job(fussy))
+    assert "Pipeline(..., inline=True)" in str(failure.value)
     mended = program(COPY, resume=True)
     assert text(mended) == "0\t13\n"
     assert len(mended.report["rounds"]) == (1 if last else 2)

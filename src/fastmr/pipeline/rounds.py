@@ -37,7 +37,7 @@ class Pipeline:
 
     def __init__(self, output: Any = None, **options: Any) -> None:
         self._output = output
-        self._options = Options.parse(options)
+        self._options = Options(in_pipeline=True).updated(options)
         if self._options.resume and output is None:
             raise UsageError("resume needs the pipeline's output folder, as in Pipeline('out', resume=True).")
         if self._options.reducers == 0:

@@ -16,11 +16,13 @@ def task_error(kind: Kind, index: int, cause: str, message: str, options: Option
         return InputError(message)
     if cause != "user" or options.inline:
         return JobError(message)
+    whole = kind == "reduce" or options.in_pipeline
     if options.command:
-        flags = ["--inline"] if kind == "reduce" else ["--map-tasks", str(index)]
+        flags = ["--inline"] if whole else ["--map-tasks", str(index)]
         words = [word for word in options.command if word != "--resume"]
         end = words.index("--") if "--" in words else len(words)
         how = shlex.join([*words[:end], *flags, *words[end:]])
     else:
-        how = f"job.run(..., {'inline=True' if kind == 'reduce' else f'map_tasks=[{index}]'})"
+        call = "Pipeline" if options.in_pipeline else "job.run"
+        how = f"{call}(..., {'inline=True' if whole else f'map_tasks=[{index}]'})"
     return JobError(f"{message}\nTo reproduce it in one process, where pdb works:\n  {how}")
