@@ -6,7 +6,7 @@ Each name is imported on first use, so that a worker or a small job pays only fo
 from importlib import import_module
 from typing import TYPE_CHECKING, Any
 
-__version__ = "0.1.0"
+__version__ = "0.2.0"
 
 if TYPE_CHECKING:
     from fastmr._native.keys import Descending

@@ -116,7 +116,7 @@ import itertools, os, signal, sys
 from pathlib import Path
 from support.faults import counting, settings
 from fastmr.runner.output import Claim
-from fastmr.task.commit import Folder
+from fastmr.storage.destination import Folder
 
 def mortal(operation):
     def step(*arguments, **named):

@@ -57,7 +57,7 @@ class Output:
         raise NotImplementedError
 
     def _reconcile(self, destination: Any, parts: Sequence[str]) -> None:
-        """Make the finished parts, named relative to a `task.commit.Destination`, agree before they are published."""
+        """Make the finished parts, named relative to a `Destination`, agree before they are published."""
 
     def _reader(self, files: Sequence[str], filesystem: Any) -> Input:
         """The input that reads these parts when their result is passed to another job."""

@@ -13,8 +13,8 @@ from fastmr.options import Options
 from fastmr.runner import journal
 from fastmr.runner.output import Claim
 from fastmr.runner.plan import Plan
+from fastmr.storage.destination import staged_name
 from fastmr.task import sampling
-from fastmr.task.commit import staged_name
 from fastmr.task.spec import Done, Kind, Skipped
 
 

@@ -20,7 +20,7 @@ from fastmr.runner.plan import Plan, portable
 from fastmr.runner.whereabouts import Whereabouts
 from fastmr.status import log
 from fastmr.status.monitor import Monitor
-from fastmr.task.commit import Folder
+from fastmr.storage.destination import Folder
 from fastmr.task.spec import Done, Failed, Kind, Task
 from fastmr.wire import messages as wire
 from fastmr.wire.channel import encode

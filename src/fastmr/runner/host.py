@@ -12,7 +12,7 @@ from typing import IO
 from msgspec import Struct, msgpack
 
 from fastmr.launch.base import Link
-from fastmr.task.commit import Destination, staged_name
+from fastmr.storage.destination import Destination, staged_name
 from fastmr.wire import auth
 from fastmr.wire import messages as wire
 from fastmr.wire.channel import Channel, Outbox

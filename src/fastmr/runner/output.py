@@ -22,7 +22,7 @@ from fastmr.formats.stores import is_url
 from fastmr.options import Options
 from fastmr.runner import journal
 from fastmr.status import log
-from fastmr.task.commit import TEMPORARY, Destination, Folder, marker_name, staged_name
+from fastmr.storage.destination import TEMPORARY, Destination, Folder, marker_name, staged_name
 from fastmr.worker import disposal, scratch
 
 SUCCESS = "_SUCCESS"
@@ -42,7 +42,7 @@ def destination_of(output: Any, options: Options) -> Destination:
         if not path:
             raise UsageError("The output is an empty name. Name a folder.")
         return Folder(os.path.expanduser(path), options.fsync)
-    from fastmr.task.objectstore import destination
+    from fastmr.storage.store_folder import destination
 
     return destination(output)
 

@@ -20,7 +20,7 @@ from fastmr.runner.plan import Plan, disk_inputs, sources_of
 from fastmr.runner.whereabouts import MoreInput, Whereabouts
 from fastmr.status import log
 from fastmr.status.monitor import Monitor
-from fastmr.task.commit import Destination, staged_name
+from fastmr.storage.destination import Destination, staged_name
 from fastmr.task.spec import Source
 
 if TYPE_CHECKING:

@@ -10,7 +10,7 @@ from typing import IO, Any
 
 from fastmr._native.indexes import Indexes
 from fastmr.errors import UsageError
-from fastmr.task.commit import Destination, marker_name, staged_name
+from fastmr.storage.destination import Destination, marker_name, staged_name
 from fastmr.task.spec import Done, Failed, Segment
 from fastmr.wire.messages import Data, Read
 from fastmr.worker.orders import Assign, Outcome

@@ -8,6 +8,7 @@ So no step relies on an atomic rename, and an attempt that was given up can neve
 import io
 import os
 import shutil
+from collections.abc import Mapping
 from contextlib import suppress
 from typing import IO, Protocol
 
@@ -39,6 +40,9 @@ class Destination(Protocol):
 
     def move(self, name: str, target: str) -> None:
         """Move a file, replacing `target`. If interrupted, it leaves the file whole under one name or both."""
+
+    def move_all(self, targets: Mapping[str, str]) -> None:
+        """Move each file to its target, in any order."""
 
     def remove(self, name: str) -> None:
         """Remove a file, or a folder with all in it, if it exists."""
@@ -88,6 +92,10 @@ class Folder:
 
     def move(self, name: str, target: str) -> None:
         os.replace(self._path(name), self._path(target))
+
+    def move_all(self, targets: Mapping[str, str]) -> None:
+        for name, target in targets.items():
+            self.move(name, target)
 
     def remove(self, name: str) -> None:
         path = self._path(name)

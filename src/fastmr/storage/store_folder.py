@@ -1,12 +1,12 @@
 """The `Destination` for a URL, or for a path in a pyarrow or fsspec file system.
 
-Nothing here is atomic but the upload of one object, and nothing needs to be: `task.commit` stages every file under a
+Nothing here is atomic but the upload of one object, and nothing needs to be: every file is staged under a
 name of its attempt's own. A stream that is dropped half way may leave a partial object, but only under that name.
 """
 
 import io
 import os
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping
 from contextlib import contextmanager, suppress
 from shutil import copyfileobj
 from typing import IO, Any
@@ -62,6 +62,10 @@ class StoreFolder:
             self._arrow.delete_file(self._inner(name))
         else:
             self._arrow.move(self._inner(name), self._inner(target))
+
+    def move_all(self, targets: Mapping[str, str]) -> None:
+        for name, target in targets.items():
+            self.move(name, target)
 
     def remove(self, name: str) -> None:
         if entry := self.filesystem.stat(self._path(name)):
