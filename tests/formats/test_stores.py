@@ -14,7 +14,7 @@ from support.reading import pairs_of, saved, values_of
 from support.s3 import s3_server
 
 import fastmr
-from fastmr.task import objectstore
+from fastmr.storage import store_folder
 
 count_words = fastmr.Job(lambda _, line: [(word, 1) for word in line.split()], sum)
 
@@ -122,9 +122,9 @@ def test_a_missing_input_or_bucket_is_named(bucket):
 
 
 def test_an_object_too_large_to_copy_is_moved_all_the_same(s3, bucket, monkeypatch):
-    monkeypatch.setattr(objectstore, "_LARGEST_COPY", 3)
+    monkeypatch.setattr(store_folder, "_LARGEST_COPY", 3)
     put(s3, f"{bucket}/out/staged.gz", b"content")
-    objectstore.destination(f"s3://{bucket}/out").move("staged.gz", "part.gz")
+    store_folder.destination(f"s3://{bucket}/out").move("staged.gz", "part.gz")
     assert objects(s3, f"{bucket}/out") == {"part.gz": b"content"}
 
 

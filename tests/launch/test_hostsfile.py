@@ -1,7 +1,7 @@
 import pytest
 
 from fastmr import UsageError
-from fastmr.launch.hostsfile import MAX_FILE_BYTES, Host, read_hosts
+from fastmr.launch.hostsfile import MAX_FILE_BYTES, HostEntry, read_hosts
 
 
 @pytest.fixture
@@ -16,18 +16,18 @@ def read(tmp_path):
 @pytest.mark.parametrize(
     ("line", "expected"),
     [
-        ("node-1.example.org", Host(name="node-1.example.org")),
-        ("ann@node:4", Host(name="node", user="ann", slots=4)),
-        ("ann@corp.example@node", Host(name="node", user="ann@corp.example")),
-        ("\tnode   SLOTS = 4  # the big one, Ann's", Host(name="node", slots=4)),
-        ("node slots=2 max-slots=8", Host(name="node", slots=2)),
-        ("node max_slots=8", Host(name="node", slots=8)),
-        ("node cpu=3", Host(name="node", slots=3)),
-        ("fd00::1", Host(name="fd00::1")),
-        ("[fd00::1]:2 address=[fd00::2]", Host(name="fd00::1", slots=2, address="fd00::2")),
-        ("node python='~/my env/bin/python'", Host(name="node", python="~/my env/bin/python")),
-        ("node scratch=/a,/b memory=2GB", Host(name="node", scratch=("/a", "/b"), memory=2 << 30)),
-        ("node port=7000 ssh_port=2222", Host(name="node", port=7000, ssh_port=2222)),
+        ("node-1.example.org", HostEntry(name="node-1.example.org")),
+        ("ann@node:4", HostEntry(name="node", user="ann", slots=4)),
+        ("ann@corp.example@node", HostEntry(name="node", user="ann@corp.example")),
+        ("\tnode   SLOTS = 4  # the big one, Ann's", HostEntry(name="node", slots=4)),
+        ("node slots=2 max-slots=8", HostEntry(name="node", slots=2)),
+        ("node max_slots=8", HostEntry(name="node", slots=8)),
+        ("node cpu=3", HostEntry(name="node", slots=3)),
+        ("fd00::1", HostEntry(name="fd00::1")),
+        ("[fd00::1]:2 address=[fd00::2]", HostEntry(name="fd00::1", slots=2, address="fd00::2")),
+        ("node python='~/my env/bin/python'", HostEntry(name="node", python="~/my env/bin/python")),
+        ("node scratch=/a,/b memory=2GB", HostEntry(name="node", scratch=("/a", "/b"), memory=2 << 30)),
+        ("node port=7000 ssh_port=2222", HostEntry(name="node", port=7000, ssh_port=2222)),
     ],
 )
 def test_a_line(read, line, expected):
@@ -36,7 +36,10 @@ def test_a_line(read, line, expected):
 
 @pytest.mark.parametrize("end", ["\n", "\r\n", "\r"])
 def test_comments_blank_lines_and_line_ends(read, end):
-    assert read(end.join(["\ufeff# rack 1", "", "a:2", "  ", "b", ""])) == [Host(name="a", slots=2), Host(name="b")]
+    assert read(end.join(["\ufeff# rack 1", "", "a:2", "  ", "b", ""])) == [
+        HostEntry(name="a", slots=2),
+        HostEntry(name="b"),
+    ]
 
 
 def test_repeated_hosts_add_up_as_in_a_node_file(read):

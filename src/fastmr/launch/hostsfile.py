@@ -27,7 +27,7 @@ _HOST = re.compile(
 )
 
 
-class Host(Struct, kw_only=True):
+class HostEntry(Struct, kw_only=True):
     """One host. A setting that is None is left to ssh or to the host."""
 
     name: str
@@ -56,7 +56,7 @@ class Host(Struct, kw_only=True):
         return HostSettings(self.label, self.slots, self.memory, self.scratch or (), self.port, self.address or address)
 
 
-def read_hosts(path: str | os.PathLike[str]) -> list[Host]:
+def read_hosts(path: str | os.PathLike[str]) -> list[HostEntry]:
     """The hosts in a file, in its order. Lines that repeat a host add their slots, one for a line that gives none."""
     try:
         with open(path, encoding="utf-8-sig") as file:
@@ -67,7 +67,7 @@ def read_hosts(path: str | os.PathLike[str]) -> list[Host]:
         raise UsageError(f"The hosts file {path} is not UTF-8 text. Save it as UTF-8.") from None
     if len(text) > MAX_FILE_BYTES:
         raise UsageError(f"{path} is too large for a hosts file (over {MAX_FILE_BYTES >> 20} MB).")
-    hosts: dict[str, Host] = {}
+    hosts: dict[str, HostEntry] = {}
     for number, line in enumerate(text.split("\n"), 1):
         try:
             if host := _parse_line(line.partition("#")[0]):
@@ -80,7 +80,7 @@ def read_hosts(path: str | os.PathLike[str]) -> list[Host]:
     return list(hosts.values())
 
 
-def _parse_line(line: str) -> Host | None:
+def _parse_line(line: str) -> HostEntry | None:
     if len(line) > MAX_LINE_LENGTH:
         raise ValueError(f"the line is longer than {MAX_LINE_LENGTH} characters. Write one host on each line")
     words = shlex.split(re.sub(r" ?= ?(?!\w+ ?=)", "=", " ".join(line.split())))
@@ -103,10 +103,10 @@ def _parse_line(line: str) -> Host | None:
         settings[key] = _SETTINGS[key](value, key)
     if most := settings.pop("max_slots", None):
         settings["slots"] = min(settings.get("slots", most), most)
-    return Host(name=match["name"] or match["ipv6"] or match["bare"], user=match["user"], **settings)
+    return HostEntry(name=match["name"] or match["ipv6"] or match["bare"], user=match["user"], **settings)
 
 
-def _merge(first: Host, again: Host) -> Host:
+def _merge(first: HostEntry, again: HostEntry) -> HostEntry:
     merged: dict[str, Any] = {"slots": (first.slots or 1) + (again.slots or 1)}
     for key, value in structs.asdict(again).items():
         if key not in ("name", "user", "slots") and value is not None:

@@ -4,10 +4,9 @@ Nothing is read from a connection here. Every one goes to the runner as a link, 
 """
 
 import os
-import select
 import socket
-import threading
 import time
+from functools import partial
 from ipaddress import ip_address
 
 from msgspec import structs
@@ -15,6 +14,7 @@ from msgspec import structs
 from fastmr.errors import JobError, UsageError
 from fastmr.launch.base import Arrivals, HostSettings, Link
 from fastmr.wire.auth import Refused
+from fastmr.wire.server import Server, resolve
 
 Address = tuple[str, int]
 
@@ -60,30 +60,28 @@ class Listener:
     def __init__(self, address: Address) -> None:
         host, port = self.address = address
         try:
-            family, *_, place = socket.getaddrinfo(host or "0.0.0.0", port, type=socket.SOCK_STREAM)[0]
+            family, place = resolve(host or "0.0.0.0", port)
         except (OSError, UnicodeError) as error:
             raise UsageError(f"Cannot listen on {host}: {error}. Give an address of this machine.") from None
         self._family, self._place = family, place
         self.loopback = ip_address(place[0]).is_loopback
         self.links: set[Link] = set()
         self._opened = 0.0
-        self._running: tuple[threading.Thread, socket.socket] | None = None
+        self._server: Server | None = None
 
     def start(self, arrivals: Arrivals) -> None:
         try:
-            server = socket.create_server(self._place, family=self._family, backlog=socket.SOMAXCONN)
+            listening = socket.create_server(self._place, family=self._family, backlog=socket.SOMAXCONN)
         except OSError as error:
             host, port = self.address
             reason = os.strerror(error.errno or 0)
             raise UsageError(
                 f"Cannot listen on {host}:{port}: {reason}. Give an address of this machine and a free port."
             ) from None
-        self.address = server.getsockname()[:2]
+        self.address = listening.getsockname()[:2]
         self._opened = time.monotonic()
-        bell, rope = socket.socketpair()
-        thread = threading.Thread(target=self._accept, args=(server, bell, arrivals), name="fastmr-listen", daemon=True)
-        self._running = thread, rope
-        thread.start()
+        self._server = Server(listening, partial(self._arrived, arrivals), "fastmr-listen")
+        self._server.start()
 
     def stop(self) -> None:
         """However short the job was, let the workers that were waiting for it learn that it is over."""
@@ -94,29 +92,13 @@ class Listener:
             time.sleep(0.01)
 
     def close(self) -> None:
-        if self._running:
-            thread, rope = self._running
-            self._running = None
-            with rope:
-                rope.send(b".")
-                thread.join()
+        if self._server:
+            self._server.close()
 
-    def _accept(self, server: socket.socket, bell: socket.socket, arrivals: Arrivals) -> None:
-        with server, bell:
-            server.setblocking(False)
-            poller = select.poll()
-            poller.register(server, select.POLLIN)
-            poller.register(bell, select.POLLIN)
-            while bell.fileno() not in dict(poller.poll()):
-                try:
-                    connection, peer = server.accept()
-                    connection.setsockopt(socket.IPPROTO_TCP, socket.TCP_NODELAY, 1)
-                except OSError:  # The caller has left already, or descriptors are short for now.
-                    time.sleep(0.05)
-                    continue
-                # A run that only this machine can join opens no port beyond it.
-                settings = HostSettings(peer[0], address=self.address[0] if self.loopback else None)
-                arrivals.connected(_SocketLink(connection, settings, self.links))
+    def _arrived(self, arrivals: Arrivals, connection: socket.socket) -> None:
+        # A run that only this machine can join opens no port beyond it.
+        settings = HostSettings(connection.getpeername()[0], address=self.address[0] if self.loopback else None)
+        arrivals.connected(_SocketLink(connection, settings, self.links))
 
 
 def join(address: Address, secret: bytes, settings: HostSettings, wait: float) -> None:

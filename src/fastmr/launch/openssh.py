@@ -15,8 +15,8 @@ from contextlib import suppress
 
 from msgspec import DecodeError, json, structs
 
-from fastmr.launch.hostsfile import Host
-from fastmr.launch.remote import GREETING, Greeting, read_line
+from fastmr.launch.greeting import GREETING, Greeting, read_line
+from fastmr.launch.hostsfile import HostEntry
 from fastmr.wire.auth import versions
 from fastmr.wire.channel import Channel
 
@@ -53,10 +53,10 @@ _CURES = {
 class Connection:
     """A running ssh. One thread uses it; `abort` may come from any."""
 
-    def __init__(self, host: Host) -> None:
+    def __init__(self, host: HostEntry) -> None:
         self._start(host)
 
-    def _start(self, host: Host) -> None:
+    def _start(self, host: HostEntry) -> None:
         self.host = host
         command = ["sh", "-c", _TRY_EACH, "sh", _START, *_pythons(host)]
         if host.is_local:
@@ -158,11 +158,11 @@ def make_room(connections: int) -> None:
             resource.setrlimit(resource.RLIMIT_NOFILE, (min(wanted, hard) if hard > 0 else wanted, hard))
 
 
-def _login(host: Host) -> list[str]:
+def _login(host: HostEntry) -> list[str]:
     return (["-l", host.user] if host.user else []) + (["-p", str(host.ssh_port)] if host.ssh_port else [])
 
 
-def _pythons(host: Host) -> list[str]:
+def _pythons(host: HostEntry) -> list[str]:
     """The interpreters to try, in order. ssh starts in the home folder, so that is where a relative path begins."""
     if host.is_local:
         return [sys.executable]

@@ -6,9 +6,9 @@ import time
 from queue import SimpleQueue
 
 from fastmr.launch.base import Arrivals, Link
-from fastmr.launch.hostsfile import Host
+from fastmr.launch.greeting import Greeting, Request, write_line
+from fastmr.launch.hostsfile import HostEntry
 from fastmr.launch.openssh import Connection, make_room
-from fastmr.launch.remote import Greeting, Request, write_line
 
 MAX_RESTARTS = 5
 
@@ -32,7 +32,7 @@ class _SshLink(Link):
 class SshLauncher:
     """One thread looks after each host. A lost host is tried again for `patience` seconds."""
 
-    def __init__(self, hosts: list[Host], secret: bytes, patience: float) -> None:
+    def __init__(self, hosts: list[HostEntry], secret: bytes, patience: float) -> None:
         self._hosts = hosts
         self._secret = secret
         self._patience = patience
@@ -55,7 +55,7 @@ class SshLauncher:
             for connection in self._connections.values():
                 connection.abort()
 
-    def _look_after(self, host: Host, arrivals: Arrivals) -> None:
+    def _look_after(self, host: HostEntry, arrivals: Arrivals) -> None:
         try:
             for restarts in range(MAX_RESTARTS + 1):
                 link = self._reconnect(host) if restarts else self._connect(host)
@@ -72,7 +72,7 @@ class SshLauncher:
             if last:
                 arrivals.exhausted()
 
-    def _reconnect(self, host: Host) -> _SshLink:
+    def _reconnect(self, host: HostEntry) -> _SshLink:
         deadline = time.monotonic() + self._patience
         while True:
             try:
@@ -81,7 +81,7 @@ class SshLauncher:
                 if time.monotonic() > deadline or self._stopping.wait(1):
                     raise
 
-    def _connect(self, host: Host) -> _SshLink:
+    def _connect(self, host: HostEntry) -> _SshLink:
         connection = Connection(host)
         with self._lock:
             self._connections[host.label] = connection

@@ -4,49 +4,29 @@ Each host describes itself and listens where its shuffle server would. Then each
 shows a firewall or a wrong address with one connection per host. Nothing is read from those connections.
 """
 
-import os
-import shutil
-import socket
-import tempfile
 from concurrent.futures import ThreadPoolExecutor
-from contextlib import ExitStack, suppress
+from contextlib import ExitStack
 
 from msgspec import DecodeError, Struct, json
 
-from fastmr import capacity
-from fastmr.launch.hostsfile import Host
+from fastmr.launch.greeting import Greeting, Request, read_line, write_line
+from fastmr.launch.hostsfile import HostEntry
 from fastmr.launch.openssh import Connection, make_room
-from fastmr.launch.remote import Greeting, Request, expand, read_line, write_line
+from fastmr.launch.probe import Facts
 from fastmr.wire.auth import versions
-from fastmr.wire.channel import Channel
-from fastmr.wire.messages import HostSettings
-
-_CALL_SECONDS = 3
-
-
-class Facts(Struct):
-    """What a host says about itself."""
-
-    cores: int
-    memory: int
-    scratch: dict[str, int] = {}
-    """The free bytes of each scratch folder that can be used."""
-    port: int = 0
-    """Where it listens for the survey, or 0 if it cannot."""
-    problems: list[str] = []
 
 
 class Finding(Struct):
     """All that is known about one host. It is ready if there are no problems; each one comes with its cure."""
 
-    host: Host
+    host: HostEntry
     reached: bool = True
     greeting: Greeting | None = None
     facts: Facts | None = None
     problems: list[str] = []
 
 
-def survey(hosts: list[Host]) -> list[Finding]:
+def survey(hosts: list[HostEntry]) -> list[Finding]:
     """Examine all hosts at once."""
     make_room(len(hosts))
     findings = [Finding(host) for host in hosts]
@@ -97,39 +77,3 @@ def _call(caller: tuple[Finding, Connection], called: Finding) -> None:
             f"{finding.host.label} cannot connect to it at {address}, port {called.facts.port}: {reason}. "
             "Open a port between the hosts and give it as port=, or set address=."
         )
-
-
-def answer(channel: Channel, settings: HostSettings) -> None:
-    """The host's side."""
-    from fastmr.shuffle.server import listen
-
-    facts = Facts(capacity.cores(), capacity.memory())
-    if settings.memory and settings.memory > facts.memory:
-        facts.problems.append(f"memory= is more than its {facts.memory >> 20:,} MB. Lower it.")
-    for folder in expand(settings.scratch) or (tempfile.gettempdir(),):
-        try:
-            os.makedirs(folder, exist_ok=True)
-            with tempfile.TemporaryFile(dir=folder):
-                facts.scratch[folder] = shutil.disk_usage(folder).free
-        except OSError as error:
-            facts.problems.append(f"It cannot write to {folder}: {error.strerror}. Name another folder with scratch=.")
-    with ExitStack() as cleanup:
-        try:
-            facts.port = cleanup.enter_context(listen(settings.address, settings.port or 0)).getsockname()[1]
-        except OSError as error:
-            facts.problems.append(
-                f"It cannot listen on port {settings.port}: {error}. Choose another port=; ssh's own is ssh_port=."
-            )
-        write_line(channel, facts)
-        with suppress(ConnectionError):  # The driver ends the survey by hanging up.
-            while True:
-                write_line(channel, _try(json.decode(read_line(channel), type=tuple[str, int])))
-
-
-def _try(address: tuple[str, int]) -> str:
-    """Why the address cannot be reached, or nothing if it can."""
-    try:
-        socket.create_connection(address, _CALL_SECONDS).close()
-    except OSError as error:
-        return error.strerror or str(error)
-    return ""

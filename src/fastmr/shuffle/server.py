@@ -21,6 +21,7 @@ from fastmr.shuffle import protocol
 from fastmr.wire import auth
 from fastmr.wire.channel import Channel
 from fastmr.wire.messages import Setup
+from fastmr.wire.server import listen
 
 MAX_UNPROVEN = 128
 """Connections that have yet to prove the secret. One more pushes out the oldest."""
@@ -120,21 +121,6 @@ class Server:
                 if fd >= 0:
                     os.close(fd)
         channel.write(gathered)
-
-
-def listen(address: str | None, port: int) -> socket.socket:
-    """On `address` alone if it is this host's own, and otherwise on all interfaces."""
-    if address:
-        try:
-            family, *_, place = socket.getaddrinfo(address, port, type=socket.SOCK_STREAM)[0]
-            return socket.create_server(place, family=family, backlog=1024)
-        except OSError as error:
-            # Behind address translation, others know this host by an address that is not its own.
-            if error.errno != errno.EADDRNOTAVAIL and not isinstance(error, socket.gaierror):
-                raise
-    both = socket.has_dualstack_ipv6()
-    family = socket.AF_INET6 if both else socket.AF_INET
-    return socket.create_server(("", port), family=family, backlog=1024, dualstack_ipv6=both)
 
 
 def _framed(data: bytes) -> bytes:

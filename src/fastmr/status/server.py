@@ -4,14 +4,14 @@ A client gets a thread of its own, and only ever bytes that are already encoded,
 itself. However many ask, snapshots take at most a hundredth of the time. HTTP is not imported until someone calls.
 """
 
-import selectors
 import socket
 import time
 from collections.abc import Callable
 from contextlib import suppress
-from threading import Condition, Event, Lock, Thread
+from threading import Condition, Lock
 
 from fastmr.errors import UsageError
+from fastmr.wire.server import ThreadingServer
 
 MOST_CLIENTS = 64
 """Beyond that, the oldest are dropped."""
@@ -45,16 +45,13 @@ class StatusServer:
         self._snapshot = snapshot
         try:
             family = socket.AF_INET6 if ":" in self.host else socket.AF_INET
-            self._listener = socket.create_server((self.host, port), family=family)
+            listening = socket.create_server((self.host, port), family=family)
         except OSError as error:
             raise UsageError(
                 f"The status page cannot listen on {self.host}, port {port}: {error.strerror}. "
                 "Choose another address; port 0 takes any that is free."
             ) from None
-        self._listener.setblocking(False)
-        self._alarm, self._bell = socket.socketpair()
-        self._acceptor = Thread(target=self._accept, name="fastmr-status", daemon=True)
-        self._closing = Event()
+        self._server = ThreadingServer(listening, self._serve, "fastmr-status")
         self._clients: list[socket.socket] = []
         self._followers: set[socket.socket] = set()
         self._roster = Condition()
@@ -64,10 +61,10 @@ class StatusServer:
     @property
     def url(self) -> str:
         host = socket.gethostname() if self.host in ("0.0.0.0", "::") else self.host
-        return f"http://{f'[{host}]' if ':' in host else host}:{self._listener.getsockname()[1]}/"
+        return f"http://{f'[{host}]' if ':' in host else host}:{self._server.port}/"
 
     def start(self) -> None:
-        self._acceptor.start()
+        self._server.start()
 
     def snapshot(self) -> bytes:
         with self._cache_lock:
@@ -81,46 +78,26 @@ class StatusServer:
         """Wait so long, or until the job ends. That is how an open page learns of the end without delaying it."""
         with self._roster:
             self._followers.add(client)
-        self._closing.wait(seconds)
+        self._server.closing.wait(seconds)
 
     def close(self) -> None:
         with self._cache_lock:
             self._stale_at = 0.0
-        self._closing.set()
-        self._bell.send(b".")
-        if self._acceptor.is_alive():
-            self._acceptor.join()
-        for own in (self._listener, self._alarm, self._bell):
-            own.close()
+        self._server.close()
         with self._roster:
             self._roster.wait_for(lambda: not self._followers, FAREWELL_SECONDS)
             _hang_up(self._clients)
 
-    def _accept(self) -> None:
-        with selectors.DefaultSelector() as selector:
-            selector.register(self._listener, selectors.EVENT_READ)
-            selector.register(self._alarm, selectors.EVENT_READ)
-            while selector.select() and not self._closing.is_set():
-                try:
-                    client, _ = self._listener.accept()
-                except OSError:
-                    # The caller has gone, or this process is out of descriptors for now.
-                    self._closing.wait(0.05)
-                    continue
-                with self._roster:
-                    self._clients.append(client)
-                    _hang_up(self._clients[:-MOST_CLIENTS])
-                Thread(target=self._serve, args=[client], name="fastmr-status-client", daemon=True).start()
-
     def _serve(self, client: socket.socket) -> None:
         from fastmr.status.handler import answer
 
+        with self._roster:
+            self._clients.append(client)
+            _hang_up(self._clients[:-MOST_CLIENTS])
         try:
-            with suppress(OSError):
-                answer(client, self)
+            answer(client, self)
         finally:
             with self._roster:
                 self._clients.remove(client)
                 self._followers.discard(client)
-                client.close()
                 self._roster.notify_all()
