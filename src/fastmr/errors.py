@@ -13,6 +13,10 @@ class InputError(Error):
     """The input is missing, or is not what its format expects."""
 
 
+class UnreadableInput(InputError):
+    """This host lacks an input file, or may not read it. Another host may be able to."""
+
+
 class JobError(Error):
     """The job started and could not finish."""
 

@@ -8,7 +8,7 @@ import os
 from collections.abc import Iterable, Iterator
 from typing import IO, Any
 
-from fastmr.errors import InputError, UsageError
+from fastmr.errors import InputError, UnreadableInput, UsageError
 from fastmr.formats import hooks
 from fastmr.formats.base import Input, Split
 from fastmr.formats.compression import Decompressed, codec_of
@@ -33,7 +33,7 @@ def open_file(path: str) -> IO[bytes]:
     try:
         return hooks.open_input.get()(path) or open(path, "rb")
     except (FileNotFoundError, PermissionError) as error:
-        raise InputError(f"The input {path} cannot be opened: {error.strerror}.") from None
+        raise UnreadableInput(f"The input {path} cannot be opened: {error.strerror}.") from None
 
 
 def whole_number(name: str, value: Any, least: int = 1) -> int:
