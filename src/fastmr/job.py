@@ -22,6 +22,8 @@ class Job:
     total_order: the parts, concatenated, are in key order.
     sort_values: each key's values arrive sorted, not in input order.
     batch_mapper(batch), in place of `mapper`, takes a `pyarrow.RecordBatch` and returns columns (keys, values).
+    batch_reducer(batch) takes whole groups, as the columns `key` and `values`, and returns columns (keys, values).
+    A `reducer` beside it gets the groups that fit no batch.
     """
 
     def __init__(
@@ -34,11 +36,13 @@ class Job:
         total_order: bool = False,
         sort_values: bool = False,
         batch_mapper: Callable[..., Any] | None = None,
+        batch_reducer: Callable[..., Any] | None = None,
         name: str | None = None,
     ) -> None:
         check_functions(
             mapper=mapper, reducer=reducer, combiner=combiner, partitioner=partitioner, batch_mapper=batch_mapper
         )
+        check_functions(batch_reducer=batch_reducer)
         if total_order and partitioner is not None:
             raise UsageError("total_order chooses the partitions itself. Leave out either it or the partitioner.")
         self.mapper = mapper
@@ -48,7 +52,8 @@ class Job:
         self.total_order = bool(total_order)
         self.sort_values = bool(sort_values)
         self.batch_mapper = batch_mapper
-        self.name = _name_from(mapper, batch_mapper, reducer) if name is None else str(name)
+        self.batch_reducer = batch_reducer
+        self.name = _name_from(mapper, batch_mapper, reducer, batch_reducer) if name is None else str(name)
 
     def run(self, input: Any, output: Any, **options: Any) -> "Result":
         """Write the job's result to the folder `output`. docs/api.md lists the options.

@@ -24,6 +24,15 @@ cdef enum:
     TIMED_EVERY = 251
     AUDITED = 100  # keys
 
+AUDITED_KEYS = AUDITED
+
+
+def wavering(key):
+    return UsageError(
+        f"the partitioner sent the key {describe(key)} here, and now sends it elsewhere. It must "
+        "give the same answer in every process: use fastmr.hash_key, not hash() or random numbers"
+    )
+
 
 def pour(Source source not None, Sink sink not None):
     """The identity mapper, for when no record can fail by itself."""
@@ -125,10 +134,7 @@ cdef class Groups:
         self.ahead = False
         self.keys += 1
         if unlikely(self.keys <= AUDITED and self.audit is not None) and self.audit.of(record) != self.partition:
-            raise UsageError(
-                f"the partitioner sent the key {describe(self.take_key())} here, and now sends it elsewhere. It must "
-                "give the same answer in every process: use fastmr.hash_key, not hash() or random numbers"
-            )
+            raise wavering(self.take_key())
         return 1
 
     cdef inline bint is_spelled(self) noexcept:

@@ -10,11 +10,12 @@ cimport cython
 from libc.stdint cimport int64_t, uint8_t
 from libc.stdlib cimport free
 
-from fastmr._native.buffer cimport Buffer, Record, append, append_byte, compare
+from fastmr._native.buffer cimport Buffer, Record, append, append_byte, compare, new_bytes
 from fastmr._native.keys cimport read_key, spelling_of, write_key
+from fastmr._native.recode cimport recode, recode_simple
 from fastmr._native.runfile cimport BlockReader, BlockWriter
 from fastmr._native.streams cimport Run, Sink, Source, read_into
-from fastmr._native.values cimport VALUE_IN_KEY, Cursor, read_value, write_value
+from fastmr._native.values cimport VALUE_IN_KEY, Cursor, read_value, skip_value, write_value
 
 import os
 from array import array
@@ -22,6 +23,7 @@ from bisect import bisect_left
 
 from xxhash import xxh3_64_intdigest
 
+from fastmr._native.cells import Cells
 from fastmr._native.keys import Descending
 from fastmr._native.merge import Merger
 from fastmr.errors import InputError
@@ -70,6 +72,18 @@ cdef class PairsWriter(Sink):
             write_value(&self.values, spelling_of(key) if type(key) is Descending else key, _dumps)
         write_value(&self.values, value, _dumps)
         cdef Record record = Record(self.group.data, self.group.size, self.values.data, self.values.size, 2)
+        return self.store(&record)
+
+    cdef int put(self, uint8_t tag, const uint8_t* rest, size_t rest_size, const uint8_t* value, size_t size) except -1:
+        cdef Buffer* group = &self.group
+        self.values.size = 0
+        if not recode_simple(&self.values, tag, rest, rest_size):
+            return Sink.put(self, tag, rest, rest_size, value, size)
+        if not self.nested and group.size == 1 + rest_size and group.data[0] == tag:
+            if compare(group.data + 1, rest_size, rest, rest_size) == 0:
+                self.values.data[0], self.values.size = VALUE_IN_KEY, 1
+        append(&self.values, value, size)
+        cdef Record record = Record(group.data, group.size, self.values.data, self.values.size, 2)
         return self.store(&record)
 
     cdef int store(self, const Record* record) except -1:
@@ -163,6 +177,29 @@ cdef class PairRecords(Source):
         self.records += 1
         self.consumed += cursor.end - record.key
         return 1
+
+    def cells(self, size_t size):
+        """The keys and the values of the next pairs, about `size` bytes of them; or None at the end."""
+        cdef Record* record = &self.run.record
+        cdef Buffer keys = Buffer(NULL, 0, 0), values = Buffer(NULL, 0, 0)
+        cdef Cursor cursor
+        cdef size_t count = 0
+        try:
+            while keys.size + values.size + 16 * count < size and self.run.advance():
+                cursor = Cursor(record.values, record.values + record.values_size)
+                if record.values_size and cursor.at[0] == VALUE_IN_KEY:
+                    cursor.at += 1
+                    recode(&keys, record.key, record.key_size, False, _dumps)
+                else:
+                    skip_value(&cursor)
+                    append(&keys, record.values, cursor.at - record.values)
+                append(&values, cursor.at, cursor.end - cursor.at)
+                count += 1
+            if count:
+                return Cells(new_bytes(keys.data, keys.size), count), Cells(new_bytes(values.data, values.size), count)
+        finally:
+            free(keys.data)
+            free(values.data)
 
     def close(self):
         for part in self.parts:

@@ -6,6 +6,10 @@ from fastmr._native.heavy import HeavyKeys
 from fastmr._native.partition import Partitioner
 from fastmr._native.streams import Run, Sink, Source
 
+AUDITED_KEYS: int
+
+def wavering(key: Any) -> Exception: ...
+
 class Groups:
     keys: int
     values: int

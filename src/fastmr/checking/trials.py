@@ -79,5 +79,6 @@ class Trials:
 
 
 def variant(job: Job, **changes: Any) -> Job:
-    parts = ("mapper", "reducer", "combiner", "partitioner", "total_order", "sort_values", "batch_mapper", "name")
+    functions = ("mapper", "batch_mapper", "reducer", "batch_reducer", "combiner", "partitioner")
+    parts = (*functions, "total_order", "sort_values", "name")
     return Job(**{**{part: getattr(job, part) for part in parts}, **changes})

@@ -1,13 +1,18 @@
 """Typed pairs in the engine's own block format, for one job to hand to the next."""
 
-from collections.abc import Iterable, Sequence
-from typing import IO, Any
+from collections.abc import Iterator, Sequence
+from contextlib import closing
+from typing import IO, TYPE_CHECKING, Any
 
-from fastmr._native.pairs import PairsWriter, read_pairs
+from fastmr._native.pairs import PairRecords, PairsWriter, read_pairs
+from fastmr.errors import InputError
 from fastmr.formats import hooks
-from fastmr.formats.base import Pair, Split, Writer
+from fastmr.formats.base import Split, Writer
 from fastmr.formats.compression import CompressibleOutput
 from fastmr.formats.files import FileInput, Paths
+
+if TYPE_CHECKING:
+    import pyarrow as pa
 
 
 class Pairs(FileInput):
@@ -16,11 +21,28 @@ class Pairs(FileInput):
     def __init__(self, paths: Paths, *, filesystem: Any = None) -> None:
         super().__init__(paths, filesystem)
 
-    def read(self, split: Split) -> Iterable[Pair]:
+    def read(self, split: Split) -> PairRecords:
         stream, end = self._open(split)
         if not stream.seekable():  # It is compressed, and its index is at the end.
             stream = _copied(stream)
         return read_pairs(stream, split.path, split.start, end)
+
+    def batches(self, split: Split) -> Iterator["pa.RecordBatch"]:
+        """The columns `key` and `value`. A tuple is a list, or a struct if its items differ in type."""
+        import pyarrow as pa
+
+        from fastmr.formats.arrow import BATCH_BYTES, CONVERSION_ERRORS
+        from fastmr.formats.decoding import decode_column
+
+        with closing(self.read(split)) as records:
+            while pairs := records.cells(BATCH_BYTES):
+                try:
+                    columns = [decode_column(cells, tuples_as_lists=True) for cells in pairs]
+                except CONVERSION_ERRORS as error:
+                    raise InputError(
+                        f"The pairs of {split.path} do not fit Arrow columns: {error}. Read them with a mapper."
+                    ) from None
+                yield pa.RecordBatch.from_arrays(columns, ["key", "value"])
 
 
 def _copied(stream: IO[bytes]) -> IO[bytes]:

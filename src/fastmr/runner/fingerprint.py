@@ -41,7 +41,8 @@ def fingerprint(job: "Job", input: Any) -> str:
 def code_digest(job: "Job", sources: list[Source], side_files: Iterable[str] = ()) -> str:
     mappers = [source[1:] for source in sources]
     settings = job.reducer, job.combiner, job.partitioner, job.total_order, job.sort_values
-    return digest((mappers, settings, list(_stamps(side_files))))
+    batched = () if job.batch_reducer is None else (job.batch_reducer,)  # Jobs without one keep their digests.
+    return digest((mappers, (*settings, *batched), list(_stamps(side_files))))
 
 
 def input_digest(sources: list[Source]) -> str:

@@ -73,7 +73,7 @@ class Plan:
         self.maps = pack_splits(splits, self.split_size)
         self.input_bytes = sum(split.size for task in self.maps for _, split in task)
         self.reducers = sizing.reducers(self.input_bytes) if options.reducers is None else options.reducers
-        if not self.reducers and (job.reducer is not None or job.total_order):
+        if not self.reducers and (job.reducer is not None or job.batch_reducer is not None or job.total_order):
             raise UsageError(
                 "reducers is 0, which skips the reduce phase, but the job has a reducer or total_order. "
                 "Ask for at least one reducer."
@@ -83,6 +83,7 @@ class Plan:
             output=as_output(options.output_format),
             reducers=self.reducers,
             reducer=job.reducer,
+            batch_reducer=job.batch_reducer,
             combiner=job.combiner,
             partitioner=job.partitioner,
             total_order=job.total_order,

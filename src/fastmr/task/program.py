@@ -68,7 +68,9 @@ def pack(program: Program) -> bytes:
     except Exception as error:
         roles = [("mapper", source.mapper) for source in program.sources]
         roles += [("input", source.input) for source in program.sources]
-        roles += [(role, getattr(program, role)) for role in ("reducer", "combiner", "partitioner", "output")]
+        roles += [
+            (role, getattr(program, role)) for role in ("reducer", "batch_reducer", "combiner", "partitioner", "output")
+        ]
         for role, thing in roles:
             dumps_by_name(thing, role)
         raise UsageError(f"The job cannot be sent to the workers: {error}") from None

@@ -1,23 +1,27 @@
-"""A reduce task: one partition's segments, merged and grouped, through the reducer into a part."""
+"""A reduce task: one partition's segments, merged and grouped, through its reducer into a part."""
 
 from time import perf_counter
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 from fastmr._native.heavy import describe
 from fastmr._native.loops import Groups, copy_groups, reduce_groups
 from fastmr._native.partition import Partitioner
+from fastmr._native.streams import Run
 from fastmr.task.mapping import is_fold
 from fastmr.task.spec import Done
 from fastmr.task.work import Work, in_use
 
+if TYPE_CHECKING:
+    from fastmr._native.gathering import GroupBatches
+
 
 class Reduce(Work):
-    _groups: Groups | None = None
+    _groups: "Groups | GroupBatches | None" = None
     _size = 0
     _consumed: int | None = 0
 
     def run(self) -> Done:
-        program, reducer = self.program, self.program.reducer
+        program = self.program
         audit = None
         if program.partitioner is not None:
             audit = Partitioner(program.reducers, program.partitioner, None, program.sort_values)
@@ -27,19 +31,33 @@ class Reduce(Work):
         fetched = perf_counter()
         with self.merges.merged(segments) as run:
             self.seconds.update(shuffle=fetched - started, merge=perf_counter() - fetched)
-            groups = self._groups = Groups(run, self.heavy, program.sort_values, audit, self.task.index)
             self._consumed = None
-            with self.outputs.part(program.output) as self.sink, in_use(reducer, self.sink):
-                if reducer is None and not self.skipper.limit:
-                    copy_groups(groups, self.sink)
+            with self.outputs.part(program.output) as self.sink, in_use(program.reducer, self.sink):
+                if program.batch_reducer is None:
+                    self._reduce_keys(run, audit)
                 else:
-                    reduce_groups(groups, reducer, self.sink, self.guard)
+                    self._reduce_batches(run, audit)
         self._consumed = self._size
+        return Done()
+
+    def _reduce_keys(self, run: Run, audit: Partitioner | None) -> None:
+        reducer = self.program.reducer
+        groups = self._groups = Groups(run, self.heavy, self.program.sort_values, audit, self.task.index)
+        if reducer is None and not self.skipper.limit:
+            copy_groups(groups, self.sink)
+        else:
+            reduce_groups(groups, reducer, self.sink, self.guard)
         if reducer is None or is_fold(reducer):
             self.main_activity = "merge"
         else:
             self.seconds["merge"] += groups.seconds
-        return Done()
+
+    def _reduce_batches(self, run: Run, audit: Partitioner | None) -> None:
+        from fastmr.task.batch_reducing import group_batches, reduce_batches
+
+        batches = self._groups = group_batches(self, run, audit)
+        with in_use(self.program.batch_reducer, self.sink):
+            reduce_batches(self, batches)
 
     def locate(self, key: Any, value: Any) -> tuple[str, str | None, int | None, object]:
         return f"key {describe(key)}", None, None, key

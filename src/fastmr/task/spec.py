@@ -47,6 +47,7 @@ class Program(Struct, kw_only=True):
     output: Output
     reducers: int
     reducer: Any = None
+    batch_reducer: Any = None
     combiner: Any = None
     partitioner: Callable[[Any, int], int] | None = None
     total_order: bool = False
