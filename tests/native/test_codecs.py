@@ -3,7 +3,6 @@ import pickle
 import random
 from collections import namedtuple
 from datetime import UTC, date, datetime
-from decimal import Decimal
 from itertools import pairwise
 
 import mmh3
@@ -95,7 +94,6 @@ def test_subclasses_and_numpy_scalars_equal_their_plain_value(key, plain):
     [
         ([1], "list"),
         ((1, {2}), "set"),
-        (Decimal(1), "decimal.Decimal"),
         (np.zeros(1), "numpy.ndarray"),
         (1j, "complex"),
     ],

@@ -1,5 +1,6 @@
 import random
-from datetime import datetime
+from datetime import datetime, timedelta
+from decimal import Decimal
 
 import numpy as np
 import pyarrow as pa
@@ -45,6 +46,23 @@ def test_columns_give_what_their_rows_would(tmp_path, index, sort_values):
         )
         expected = model(zip(*pairs, strict=True), sort_values=sort_values)
         assert spelled(engine.run(ROWS).pairs()) == spelled(expected)
+
+
+@pytest.mark.parametrize(
+    ("column", "rows"),
+    [
+        (np.array([1, 2], "M8[ns]"), [np.datetime64(1, "ns"), np.datetime64(2, "ns")]),
+        (np.datetime64(1, "ns"), [np.datetime64(1, "ns")] * 2),
+        (pa.array([0, 1], pa.timestamp("ns")), [datetime(1970, 1, 1), np.datetime64(1, "ns")]),
+        (pa.array([None, 10**12], pa.timestamp("s")), [None, np.datetime64(10**12, "s")]),
+        (pa.array([1, 1000], pa.duration("ns")), [np.timedelta64(1, "ns"), timedelta(microseconds=1)]),
+        (pa.array([Decimal("0.10"), Decimal("1.50")]), [Decimal("0.10"), Decimal("1.50")]),
+        (Decimal("0.10"), [Decimal("0.10")] * 2),
+    ],
+)
+def test_exact_columns_stay_exact(tmp_path, column, rows):
+    engine = Engine(tmp_path, lambda batch: ((np.arange(2), column), column), batched=True).run(ROWS[:2])
+    assert spelled(engine.pairs()) == spelled(zip(enumerate(rows), rows, strict=True))
 
 
 @pytest.mark.parametrize(

@@ -1,17 +1,32 @@
 """Runs a combiner on the encoded values of one key."""
 
 cimport cython
+from libc.stdint cimport int64_t, uint32_t
 from libc.stdlib cimport free
 
 from fastmr._native.buffer cimport Buffer, Record, compare
 from fastmr._native.keys cimport read_key, write_key
 from fastmr._native.streams cimport Sink, emit
-from fastmr._native.values cimport VALUE_SPELLING, Cursor, read_value, write_value
+from fastmr._native.values cimport VALUE_SPELLING, Cursor, read_value, skip_value, write_value
 
 import builtins
 
 from fastmr._native.heavy import describe
 from fastmr.errors import UsageError
+
+
+cdef int _fold_numbers(Fold fold, Cursor cursor, Buffer* out) except -1:
+    """Returns 0, and writes nothing, if Python is needed."""
+    cdef uint32_t state = INT
+    cdef int64_t total = 0
+    if cursor.at[0] == VALUE_SPELLING:
+        cursor.at += 1
+        skip_value(&cursor)
+    cdef int size = start_total(&state, &total, cursor.at)
+    while size and cursor.at + size < cursor.end:
+        cursor.at += size
+        size = fold_into(fold, &state, &total, cursor.at)
+    return size > 0 and write_total(out, state, total) == 0
 
 
 @cython.final
@@ -32,6 +47,8 @@ cdef class Combiner(Sink):
         """Append the combined values to `out`, and return their number."""
         cdef Cursor cursor = Cursor(record.values, record.values + record.values_size)
         cdef size_t _i
+        if self.fold != NO_FOLD and _fold_numbers(self.fold, cursor, out):
+            return 1
         if cursor.at[0] == VALUE_SPELLING:
             cursor.at += 1
             self.key = read_value(&cursor)

@@ -15,8 +15,18 @@ cdef enum:  # the first byte of a key, in sort order
     KEY_DATE = 0x40
     KEY_NAIVE = 0x41
     KEY_AWARE = 0x42
+    KEY_TIME = 0x43  # from here to KEY_OBJECT, nested parts follow, and then KEY_END
+    KEY_AWARE_TIME = 0x44
+    KEY_DURATION = 0x45
+    KEY_MONTHS = 0x46
+    KEY_UUID = 0x48
+    KEY_PATH = 0x49
+    KEY_WINDOWS_PATH = 0x4A
     KEY_TUPLE = 0x50
+    KEY_SET = 0x51
+    KEY_OBJECT = 0x52
     KEY_DESCENDING = 0x60
+    KEY_MORE = 0x70  # starts no key: the number or time before it goes on
 
 
 cdef int write_key(Buffer* out, object key, bint nested) except -1

@@ -9,7 +9,7 @@ from posix.time cimport CLOCK_MONOTONIC, clock_gettime, timespec
 from fastmr._native.buffer cimport Buffer, Record, add_overflows, append, likely, load_prefix, unlikely
 from fastmr._native.guard cimport Guard, enter, leave
 from fastmr._native.heavy cimport HeavyKeys, offer
-from fastmr._native.keys cimport nested_size, read_key
+from fastmr._native.keys cimport KEY_MORE, nested_size, read_key
 from fastmr._native.partition cimport Partitioner
 from fastmr._native.streams cimport Run, Sink, Source, emit
 from fastmr._native.values cimport VALUE_IN_KEY, VALUE_SMALL, VALUE_SPELLING, Cursor, peek_int, read_value, skip_value
@@ -108,6 +108,8 @@ cdef class Groups:
     cdef inline bint holds(self, const Record* record) noexcept:
         cdef int64_t size = self.key.size
         if size == 0 or (record.key_size < size if self.nested else record.key_size != size):
+            return False
+        if record.key_size > size and record.key[size] == KEY_MORE:
             return False
         if (load_prefix(record.key, size) ^ load_prefix(self.key.data, size)) | (
             load_prefix(record.key + 8, size - 8) ^ load_prefix(self.key.data + 8, size - 8)

@@ -22,7 +22,8 @@ from fastmr._native.buffer cimport (
     unlikely,
 )
 from fastmr._native.heavy cimport HeavyKeys, offer
-from fastmr._native.keys cimport nested_size
+from fastmr._native.joiner cimport Joiner
+from fastmr._native.keys cimport KEY_MORE, nested_size
 from fastmr._native.runfile cimport RunWriter
 from fastmr._native.streams cimport Run
 
@@ -125,24 +126,44 @@ cdef class Merger(Run):
         return winner.low >> 16 & 0xFF != ENDED
 
 
-def write_segment(Run run not None, RunWriter writer not None, HeavyKeys heavy=None):
-    """Write the run as the writer's next segment. `heavy`, if given, learns the size of each key's values."""
+def write_segment(Run run not None, RunWriter writer not None):
+    """Write the run, record for record, as the writer's next segment."""
+    while run.advance():
+        writer.add(&run.record)
+    writer.end_segment()
+
+
+def join_segment(Run run not None, Joiner joiner not None, HeavyKeys heavy not None):
+    """Write the run as the next segment of a map's output. `heavy` learns the size of each key's values."""
     cdef Record* record = &run.record
-    cdef Buffer key = Buffer(NULL, 0, 0)
-    cdef size_t size = 0, key_size
+    cdef Buffer key = Buffer(NULL, 0, 0)  # without the value that `sort_values` adds
+    cdef size_t size = 0
     try:
         while run.advance():
-            writer.add(record)
-            if heavy is None:
-                continue
-            key_size = min(key.size, record.key_size) if heavy.nested else record.key_size
-            if key.size == 0 or compare(key.data, key.size, record.key, key_size):
-                offer(heavy, key.data, key.size, size)
-                size = key.size = 0
-                append(&key, record.key, nested_size(record.key, record.key_size) if heavy.nested else record.key_size)
+            if key.size and compare(joiner.key.data, joiner.key.size, record.key, record.key_size) == 0:
+                joiner.extend(record)
+            else:
+                if key.size:
+                    joiner.end()
+                joiner.begin(record)
+                if not (heavy.nested and _starts_with(record, &key)):
+                    offer(heavy, key.data, key.size, size)
+                    size = nested_size(record.key, record.key_size) if heavy.nested else record.key_size
+                    key.size = 0
+                    append(&key, record.key, size)
+                    size = 0
             size += record.values_size + (record.key_size - key.size) * record.count
-        if heavy is not None:
-            offer(heavy, key.data, key.size, size)
-        writer.end_segment()
+        if key.size:
+            joiner.end()
+        offer(heavy, key.data, key.size, size)
+        joiner.writer.end_segment()
     finally:
         free(key.data)
+
+
+cdef inline bint _starts_with(const Record* record, const Buffer* key) noexcept:
+    return (
+        0 < key.size < record.key_size
+        and record.key[key.size] != KEY_MORE
+        and compare(key.data, key.size, record.key, key.size) == 0
+    )

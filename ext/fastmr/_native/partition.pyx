@@ -5,12 +5,13 @@ from libc.stdlib cimport free
 
 from fastmr._native.buffer cimport Record, bytes_data, bytes_size, load32
 from fastmr._native.keys cimport KEY_BYTES, KEY_STR, nested_size, read_key, write_key
-from fastmr._native.values cimport VALUE_PICKLE, VALUE_SPELLING, Cursor, read_value
+from fastmr._native.values cimport VALUE_SPELLING, Cursor, read_value
 
 from enum import Enum
 from operator import index
 
-from fastmr._native.keys import encode_key
+from fastmr._native.keys import decode_key, encode_key
+from fastmr._native.keytypes import Unspelled
 from fastmr.errors import UsageError
 
 
@@ -69,13 +70,20 @@ cdef class Partitioner:
 
 
 cdef object _argument(const Record* record, bint nested):
-    """The canonical key, so that 1 and 1.0 go the same way. Named tuples and enums keep their attributes."""
     cdef Cursor cursor = Cursor(record.values + 1, record.values + record.values_size)
-    if record.values_size and record.values[0] == VALUE_SPELLING and cursor.at[0] == VALUE_PICKLE:
-        spelling = read_value(&cursor)
-        if isinstance(spelling, (tuple, Enum)):
-            return spelling
+    if record.values_size and record.values[0] == VALUE_SPELLING:
+        return _canonical(read_value(&cursor))
     return read_key(record.key, record.key_size, nested)
+
+
+cdef object _canonical(object key):
+    """So that 1 and 1.0 go the same way. Named tuples, enums and dataclasses keep their attributes."""
+    if type(key) is tuple or type(key) is frozenset:
+        return type(key)([_canonical(part) for part in key])
+    if isinstance(key, (tuple, Enum)):
+        return key
+    canonical = decode_key(encode_key(key))
+    return key if type(canonical) is Unspelled else canonical
 
 
 cdef int64_t _checked(object partition, uint32_t count) except -1:

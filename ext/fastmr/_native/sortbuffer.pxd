@@ -1,11 +1,11 @@
 cimport cython
 from libc.stdint cimport uint8_t, uint32_t, uint64_t
 
-from fastmr._native.buffer cimport MAX_HEADER, SLACK, Buffer, Record
+from fastmr._native.buffer cimport MAX_HEADER, SLACK, Record
 from fastmr._native.heavy cimport HeavyKeys
+from fastmr._native.joiner cimport Joiner
 from fastmr._native.partition cimport Partitioner
 from fastmr._native.radix cimport Entry
-from fastmr._native.runfile cimport RunWriter
 
 
 @cython.final
@@ -22,14 +22,13 @@ cdef class SortBuffer:
     cdef Entry* entries
     cdef Entry* ordered  # from `sort` until `write`
     cdef size_t count
-    cdef Buffer joined
 
     cdef bint resize(self, size_t size) noexcept
     cdef int add(self, const Record* record) except -1
     cdef list sort(self)
-    cdef int write(self, list ends, RunWriter writer, HeavyKeys heavy) except -1
+    cdef int write(self, list ends, Joiner joiner, HeavyKeys heavy) except -1
     cdef size_t first_from(self, bytes key) noexcept
-    cdef int write_range(self, size_t start, size_t end, RunWriter writer, HeavyKeys heavy) except -1
+    cdef int write_range(self, size_t start, size_t end, Joiner joiner, HeavyKeys heavy) except -1
 
 
 cdef inline size_t room_for(size_t size) noexcept:

@@ -6,15 +6,12 @@
 cimport cython
 from cpython.exc cimport PyErr_CheckSignals
 from libc.stdint cimport uint8_t, uint32_t, uintptr_t
-from libc.stdlib cimport free
 from libc.string cimport memmove
 from posix.mman cimport MAP_ANONYMOUS, MAP_FAILED, MAP_PRIVATE, PROT_READ, PROT_WRITE, mmap, munmap
 
 from fastmr._native.buffer cimport (
-    BLOCK_SIZE,
     SLACK,
     Record,
-    append,
     bytes_data,
     bytes_size,
     compare,
@@ -25,10 +22,9 @@ from fastmr._native.buffer cimport (
     write_record,
 )
 from fastmr._native.heavy cimport HeavyKeys, offer
+from fastmr._native.joiner cimport FULL_RECORD, Joiner
 from fastmr._native.partition cimport Partitioner
 from fastmr._native.radix cimport REPEAT, Entry, sort_entries
-from fastmr._native.runfile cimport RunWriter
-from fastmr._native.values cimport VALUE_SPELLING, Cursor, skip_value
 
 
 cdef enum:
@@ -60,9 +56,6 @@ cdef class SortBuffer:
         self.next_record = arena.data
         self.entries = <Entry*>arena.data
         self.resize(arena.size)
-
-    def __dealloc__(self):
-        free(self.joined.data)
 
     cdef bint resize(self, size_t size) noexcept:
         """Use the arena's first `size` bytes, if the records held fit in them."""
@@ -120,20 +113,19 @@ cdef class SortBuffer:
                 high = middle
         return low
 
-    cdef int write(self, list ends, RunWriter writer, HeavyKeys heavy) except -1:
+    cdef int write(self, list ends, Joiner joiner, HeavyKeys heavy) except -1:
         """Write what `sort` ordered, and become empty."""
         cdef size_t end, start = 0
         for end in ends:
-            self.write_range(start, end, writer, heavy)
-            writer.end_segment()
+            self.write_range(start, end, joiner, heavy)
+            joiner.writer.end_segment()
             start = end
         self.entries += self.count
         self.count = 0
         self.next_record = self.arena.data
         return 0
 
-    cdef int write_range(self, size_t start, size_t end, RunWriter writer, HeavyKeys heavy) except -1:
-        """Neighbours with one key become one record, of at most about a block."""
+    cdef int write_range(self, size_t start, size_t end, Joiner joiner, HeavyKeys heavy) except -1:
         cdef const uint8_t* arena = self.arena.data
         cdef const uint8_t* ahead
         cdef Entry* entries = self.ordered
@@ -148,34 +140,18 @@ cdef class SortBuffer:
             read_record(arena + entries[i].offset, &record)
             size = record.values_size
             i += 1
-            if i < end and entries[i].mark == REPEAT:
-                self.joined.size = 0
+            if (i < end and entries[i].mark == REPEAT) or size > FULL_RECORD:
+                joiner.begin(&record)
                 while i < end and entries[i].mark == REPEAT:
                     if i + AHEAD < end:
                         prefetch_far(arena + entries[i + AHEAD].offset)
                     read_record(arena + entries[i].offset, &repeat)
-                    _drop_spelling(&repeat)
+                    joiner.extend(&repeat)
                     size += repeat.values_size
                     i += 1
-                    if record.values_size + repeat.values_size > BLOCK_SIZE // 2:
-                        writer.add(&record)
-                        record, self.joined.size = repeat, 0
-                        continue
-                    if self.joined.size == 0:
-                        append(&self.joined, record.values, record.values_size)
-                    append(&self.joined, repeat.values, repeat.values_size)
-                    record.values, record.values_size = self.joined.data, self.joined.size
-                    record.count += repeat.count
-            writer.add(&record)
+                joiner.end()
+            else:
+                joiner.writer.add(&record)
             if heavy is not None:
                 offer(heavy, record.key, record.key_size, size)
         return 0
-
-
-cdef inline int _drop_spelling(Record* record) except -1:
-    """Only a key's first spelling counts, and one may stand only at the start of a record."""
-    cdef Cursor cursor = Cursor(record.values + 1, record.values + record.values_size)
-    if record.values_size and record.values[0] == VALUE_SPELLING:
-        skip_value(&cursor)
-        record.values, record.values_size = cursor.at, cursor.end - cursor.at
-    return 0

@@ -3,7 +3,9 @@
 cimport cython
 
 from fastmr._native.buffer cimport Record
+from fastmr._native.combiner cimport Combiner
 from fastmr._native.heavy cimport HeavyKeys
+from fastmr._native.joiner cimport Joiner
 from fastmr._native.partition cimport Partitioner
 from fastmr._native.runfile cimport RunWriter
 from fastmr._native.sortbuffer cimport Arena, SortBuffer, has_room, room_for
@@ -14,9 +16,9 @@ from time import perf_counter
 
 @cython.final
 cdef class Spiller:
-    def __init__(self, Arena arena, Partitioner partitioner, folder):
+    def __init__(self, Arena arena, Partitioner partitioner, folder, Combiner combiner=None):
         self.buffer = SortBuffer(arena, partitioner)
-        self.folder = folder
+        self.folder, self.combiner = folder, combiner
         self.paths = []
 
     cdef int accept(self, const Record* record) except -1:
@@ -38,7 +40,7 @@ cdef class Spiller:
         sorted_at = perf_counter()
         self.paths.append(os.path.join(self.folder, f"spill-{len(self.paths)}"))
         with RunWriter(self.paths[len(self.paths) - 1], len(ends)) as writer:
-            buffer.write(ends, writer, heavy)
+            buffer.write(ends, Joiner(writer, self.combiner), heavy)
         self.written += writer.written
         self.values += writer.values
         self.digest = writer.digest

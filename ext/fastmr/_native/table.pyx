@@ -8,36 +8,19 @@ sort keeps values in input order. Pairs come in batches, so that their cache mis
 """
 
 cimport cython
-from libc.stdint cimport int64_t, uint8_t, uint32_t
+from libc.stdint cimport uint8_t, uint32_t
 from libc.stdlib cimport free
 from libc.string cimport memcmp, memcpy, memset
 
-from fastmr._native.buffer cimport (
-    BLOCK_SIZE,
-    SLACK,
-    Record,
-    add_overflows,
-    append,
-    bits_double,
-    copy_padded,
-    double_bits,
-    likely,
-    load64,
-    prefetch,
-)
-from fastmr._native.combiner cimport MIN, NO_FOLD, SUM, Combiner, Fold
+from fastmr._native.buffer cimport BLOCK_SIZE, SLACK, Record, append, copy_padded, prefetch
+from fastmr._native.combiner cimport NO_FOLD, Combiner, fold_into, start_total, write_total
 from fastmr._native.spiller cimport Spiller
-from fastmr._native.values cimport VALUE_FLOAT, peek_int, write_float_value, write_int_value
 
 import os
 
 
-cdef enum:  # a group's state
-    INT
-    FLOAT
-    CHAIN
-
 cdef enum:
+    CHAIN = 2  # a group's state, if it holds no total
     FIRST_SLOTS = 1 << 14
     FULL_CHAIN = BLOCK_SIZE // 2
     AHEAD = 16
@@ -49,34 +32,6 @@ cdef inline size_t _group_size(size_t key_size) noexcept:
 
 cdef inline uint8_t* _data(Chain* chain) noexcept:
     return <uint8_t*>(chain + 1)
-
-
-cdef inline bint _fold(Fold fold, Group* group, const uint8_t* value) noexcept:
-    """Fold the value into the group's number, if that gives exactly what Python would."""
-    cdef int64_t number = 0
-    cdef double real, held
-    if likely(peek_int(value, &number) > 0):
-        if likely(group.state == INT):
-            if fold != SUM:
-                group.number = min(group.number, number) if fold == MIN else max(group.number, number)
-            elif add_overflows(group.number, number, &number):
-                return False
-            else:
-                group.number = number
-            return True
-        real = number
-    elif value[0] == VALUE_FLOAT:
-        real = bits_double(load64(value + 1))
-    else:
-        return False
-    held = group.number if group.state == INT else bits_double(group.number)
-    if fold == SUM:
-        group.number, group.state = double_bits(held + real), FLOAT
-    elif group.state == INT or value[0] != VALUE_FLOAT or held != held:
-        return False
-    elif real < held if fold == MIN else real > held:
-        group.number = double_bits(real)
-    return True
 
 
 @cython.final
@@ -139,7 +94,7 @@ cdef class GroupTable:
             if slot.place == 0:
                 if not self.insert(slot, base, pair):
                     return i
-            elif not (group.state != CHAIN and _fold(self.fold, group, value)):
+            elif not (group.state != CHAIN and fold_into(self.fold, &group.state, &group.number, value)):
                 if pair.value_size and not self.extend(group, value, pair.value_size):
                     return i
             self.seen += 1
@@ -157,11 +112,7 @@ cdef class GroupTable:
         group.key_size, group.head, group.neck = pair.key_size, pair.head, pair.neck
         if pair.key_size > 16:
             memcpy(group + 1, base + pair.start + 16, pair.key_size - 16)
-        if self.fold != NO_FOLD and peek_int(value, &group.number):
-            group.state = INT
-        elif self.fold != NO_FOLD and value[0] == VALUE_FLOAT:
-            group.state, group.number = FLOAT, load64(value + 1)
-        else:
+        if self.fold == NO_FOLD or not start_total(&group.state, &group.number, value):
             chain = self.new_chain(values_size)
             chain.size, chain.count, chain.spelling_size = values_size, pair.value_size != 0, pair.spelling_size
             memcpy(_data(chain), value, values_size)
@@ -239,10 +190,7 @@ cdef class GroupTable:
             record.values, record.values_size, record.count = _data(chain), chain.size, chain.count
             return 0
         self.scratch.size = 0
-        if group.state == INT:
-            write_int_value(&self.scratch, group.number)
-        else:
-            write_float_value(&self.scratch, bits_double(group.number))
+        write_total(&self.scratch, group.state, group.number)
         record.values, record.values_size, record.count = self.scratch.data, self.scratch.size, 1
         return 0
 

@@ -20,13 +20,16 @@ from fastmr._native.buffer cimport (
     read_varint,
     reserve,
 )
-from fastmr._native.keys cimport KEY_BYTES
+from fastmr._native.keys cimport KEY_BYTES, KEY_DURATION, KEY_MONTHS
 from fastmr._native.streams cimport Sink, StreamSink
 from fastmr._native.values cimport VALUE_BYTES, VALUE_NONE
+
+from datetime import date, time, timedelta
 
 import msgspec
 
 from fastmr._native.keys import Descending, encode_key
+from fastmr._native.keytypes import form_of
 from fastmr.errors import UsageError
 
 
@@ -36,16 +39,70 @@ cdef enum:
     LF = 10
     CR = 13
 
+cdef tuple WRITTEN_BY_STR = ("decimal", "fractions", "ipaddress", "pathlib")
+
 
 def _plain(thing):
     if type(thing) is Descending:
         return thing.value
+    if hasattr(thing, "to_timedelta64"):  # pandas
+        thing = thing.to_timedelta64()
     if hasattr(thing, "tolist"):  # NumPy's arrays and scalars
-        return thing.tolist()
+        timed = hasattr(thing, "flat") and thing.dtype.kind in "mM"
+        plain = _plain_times(thing) if timed else thing.tolist()
+        return float(plain) if type(plain) is type(thing) else plain  # a long double
+    if isinstance(thing, (date, time)):
+        return None if thing != thing else thing.isoformat().replace("+00:00", "Z")
+    if isinstance(thing, timedelta):
+        return timedelta(thing.days, thing.seconds, thing.microseconds)
     for base in (int, float, str):
         if isinstance(thing, base):
             return base.__getnewargs__(thing)[0]
+    if any([base.__module__.partition(".")[0] in WRITTEN_BY_STR for base in type(thing).__mro__]):
+        return str(thing)
     raise TypeError(f"{type(thing).__qualname__} has no form in JSON")
+
+
+cdef object _plain_times(object times):
+    """In ISO 8601, where NumPy would give a bare count."""
+    if times.ndim:
+        return [_plain_times(part) for part in times]
+    plain = times.item()
+    if type(plain) is not int:
+        return plain
+    if times.dtype.kind == "M":
+        return str(times)
+    tag, _spelled, parts = form_of(times[()])
+    if tag != KEY_DURATION:
+        return plain if tag != KEY_MONTHS else f"{'-' * (plain < 0)}P{abs(parts[0])}M"
+    seconds, rest = divmod(abs(parts[0] * 1_000_000_000_000 + parts[1]), 1_000_000_000_000_000_000)
+    days, seconds = divmod(seconds, 86400)
+    clock = f"T{seconds}.{rest:018}".rstrip("0").rstrip(".") + "S" if seconds or rest else ""
+    return f"{'-' * (plain < 0)}P{f'{days}D' if days or not clock else ''}{clock}"
+
+
+cdef bint _holds_set(object thing) except -1:
+    if type(thing) is str or type(thing) is int or type(thing) is float:
+        return False
+    if isinstance(thing, (list, tuple, dict)):
+        for item in thing.values() if isinstance(thing, dict) else thing:
+            if _holds_set(item):
+                return True
+    return isinstance(thing, (set, frozenset))
+
+
+cdef object _with_sets_sorted(object thing):
+    """Or their order would differ from process to process."""
+    if not _holds_set(thing):
+        return thing
+    if isinstance(thing, dict):
+        return {name: _with_sets_sorted(item) for name, item in thing.items()}
+    if isinstance(thing, (set, frozenset)):
+        try:
+            thing = sorted(thing, key=encode_key)
+        except UsageError:
+            thing = sorted(thing, key=to_json)
+    return [_with_sets_sorted(item) for item in thing]
 
 
 cdef object encode_json = msgspec.json.Encoder(enc_hook=_plain).encode
@@ -54,10 +111,11 @@ cdef object encode_json = msgspec.json.Encoder(enc_hook=_plain).encode
 cpdef bytes to_json(object thing):
     """Compact JSON in UTF-8. NaN and infinities are written as Python's `json` writes them, not lost as null."""
     try:
-        if isinstance(thing, (set, frozenset)):
-            thing = sorted(thing, key=encode_key)  # or the order would differ from process to process
         try:
-            data = encode_json(thing)
+            data = encode_json(thing)  # which refuses a cycle, before anything here follows it
+            ordered = _with_sets_sorted(thing) if b"[" in data else thing
+            if ordered is not thing:
+                thing, data = ordered, encode_json(ordered)
             if b"null" not in data or not _may_hide_float(thing):
                 return data
         except UnicodeEncodeError:  # a lone surrogate, which `json` escapes

@@ -1,3 +1,4 @@
+from fastmr._native.combiner import Combiner
 from fastmr._native.heavy import HeavyKeys
 from fastmr._native.partition import Partitioner
 from fastmr._native.sortbuffer import Arena
@@ -9,5 +10,7 @@ class Spiller:
     digest: int
     sort_seconds: float
     write_seconds: float
-    def __init__(self, arena: Arena, partitioner: Partitioner, folder: str) -> None: ...
+    def __init__(
+        self, arena: Arena, partitioner: Partitioner, folder: str, combiner: Combiner | None = None
+    ) -> None: ...
     def finish(self, heavy: HeavyKeys | None) -> None: ...

@@ -1,5 +1,6 @@
 """Turns what a `batch_mapper` returns into native columns, without copying where the layout already fits."""
 
+from enum import Enum
 from typing import Any
 
 import numpy as np
@@ -8,8 +9,6 @@ import pyarrow as pa
 from fastmr._native.columns import Column, FloatColumn, IntColumn, ObjectColumn, StringColumn, TupleColumn
 from fastmr._native.heavy import describe
 from fastmr.errors import UsageError
-
-_CONSTANTS = (type(None), int, float, str, bytes, np.generic)
 
 
 def pair_columns(result: Any) -> tuple[Column, Column]:
@@ -23,10 +22,16 @@ def pair_columns(result: Any) -> tuple[Column, Column]:
     return _column(result[0], size, key=True), _column(result[1], size, key=False)
 
 
+def _is_constant(thing: Any) -> bool:
+    if isinstance(thing, (pa.Scalar, np.generic, str, bytes, Enum, frozenset)):
+        return True
+    return not hasattr(thing, "__iter__") and not hasattr(thing, "__len__")
+
+
 def _sizes(thing: Any) -> set[int]:
     if isinstance(thing, tuple):
         return {size for part in thing for size in _sizes(part)}
-    if isinstance(thing, (*_CONSTANTS, pa.Scalar)):
+    if _is_constant(thing):
         return set()
     if not hasattr(thing, "__len__") or isinstance(thing, (dict, set)):
         raise UsageError(f"a batch_mapper's column must be an Arrow or NumPy array, not {type(thing).__qualname__}")
@@ -34,16 +39,17 @@ def _sizes(thing: Any) -> set[int]:
 
 
 def _column(thing: Any, size: int, key: bool) -> Column:
-    if isinstance(thing, (pa.Scalar, np.generic)):
-        thing = thing.as_py() if isinstance(thing, pa.Scalar) else thing.item()
-        return ObjectColumn([thing] * size)
+    if isinstance(thing, pa.Scalar):
+        return _arrow_column(pa.repeat(thing, size), key)
+    if isinstance(thing, np.generic):
+        return ObjectColumn(_numpy_items(np.array([thing])) * size)
     if isinstance(thing, (pa.RecordBatch, pa.Table)):
         thing = tuple(thing.columns)
     if isinstance(thing, tuple) and thing:
         return TupleColumn([_column(part, size, key) for part in thing])
     if type(thing) is int and abs(thing) < 1 << 63:
         return IntColumn(np.full(size, thing, np.int64))
-    if isinstance(thing, (*_CONSTANTS, tuple)):
+    if _is_constant(thing) or isinstance(thing, tuple):
         return ObjectColumn([thing] * size)
     if isinstance(thing, np.ndarray):
         return _numpy_column(thing)
@@ -57,9 +63,19 @@ def _numpy_column(array: np.ndarray[Any, Any]) -> Column:
     if array.ndim == 1 and type(array) is np.ndarray:
         if array.dtype.kind in "iu" and np.can_cast(array.dtype, np.int64):
             return IntColumn(np.ascontiguousarray(array, np.int64))
-        if array.dtype.kind == "f":
+        if array.dtype.kind == "f" and array.itemsize <= 8:
             return FloatColumn(np.ascontiguousarray(array, np.float64))
-    return ObjectColumn(array.tolist())
+    return ObjectColumn(_numpy_items(array))
+
+
+def _numpy_items(array: np.ndarray[Any, Any]) -> list[Any]:
+    """Python values, but NumPy's own for the times that `tolist` would turn into bare counts."""
+    items: list[Any] = array.tolist()
+    if array.dtype.kind not in "mM":
+        return items
+    if array.ndim > 1:
+        return [_numpy_items(row) for row in array]
+    return [array[row] if type(item) is int else item for row, item in enumerate(items)]
 
 
 def _arrow_column(array: pa.Array, key: bool) -> Column:
@@ -78,9 +94,20 @@ def _arrow_column(array: pa.Array, key: bool) -> Column:
         return StringColumn(_words(array, array.type, 1), array.buffers()[2] or b"", text, _nulls(array))
     if pa.types.is_struct(kind) and key and kind.num_fields:
         return TupleColumn([_arrow_column(field, key) for field in array.flatten()])
-    if pa.types.is_timestamp(kind) and key:
-        array = array.cast(pa.timestamp("us", kind.tz))  # refuses to drop nanoseconds
+    if pa.types.is_timestamp(kind) or pa.types.is_duration(kind):
+        return ObjectColumn(_times(array))
     return ObjectColumn(array.to_pylist())
+
+
+def _times(array: pa.Array) -> list[Any]:
+    """As `datetime` or `timedelta` where that is exact, and otherwise as NumPy's."""
+    exact = array.to_numpy(zero_copy_only=False)
+    coarse = exact.astype(f"{exact.dtype.kind}8[us]") if array.type.unit == "ns" else exact
+    items = coarse.tolist()
+    odd = ((coarse != exact) & ~np.isnat(exact)) | np.array([type(item) is int for item in items])
+    if getattr(array.type, "tz", None):
+        items = pa.array(coarse, mask=odd | np.isnat(exact)).cast(pa.timestamp("us", array.type.tz)).to_pylist()
+    return [exact[row] if unfit else item for row, (item, unfit) in enumerate(zip(items, odd, strict=True))]
 
 
 def _words(array: pa.Array, kind: pa.DataType, extra: int = 0) -> Any:

@@ -10,6 +10,7 @@ from time import perf_counter
 from typing import Any
 
 from fastmr._native.collector import Collector
+from fastmr._native.combiner import Combiner
 from fastmr._native.lines import LineRecords
 from fastmr._native.loops import map_records, pour
 from fastmr._native.partition import Partitioner
@@ -20,12 +21,10 @@ from fastmr._native.spiller import Spiller
 from fastmr._native.streams import IterableSource
 from fastmr._native.streams import Source as Records
 from fastmr.formats.base import Split
-from fastmr.task import heap
 from fastmr.task.spec import MAP_OUTPUT, Done, Source
 from fastmr.task.work import MERGE_SHARE, Work, in_use
 
-_LARGEST_ARENA = 512 << 20  # sorting more at once is no faster, and spills then fall alike on unlike hosts
-_WORTH_SMOOTHING = 4 << 20
+_LARGEST_ARENA = 512 << 20  # sorting more at once is no faster
 _FOLDS = (builtins.sum, builtins.min, builtins.max)
 _idle_arenas: list[Arena] = []
 
@@ -80,8 +79,6 @@ class Reading(Work):
         elif isinstance(records, FixedRecords) and mapper is None:
             pour(records, self.sink)
         else:
-            if self._size >= _WORTH_SMOOTHING:
-                heap.smooth()
             map_records(records, mapper, self.sink, self.guard)
 
     def locate(self, key: Any, value: Any) -> tuple[str, str | None, int | None, object]:
@@ -143,8 +140,11 @@ class Map(Reading):
         program, folder = self.program, self.workplace.folder
         boundaries = self.task.boundaries if program.total_order else None
         partitioner = Partitioner(program.reducers, program.partitioner, boundaries, program.sort_values)
-        spiller = self._spiller = Spiller(arena, partitioner, folder)
         combiner = program.reducer if program.combiner is None and is_fold(program.reducer) else program.combiner
+        # What was combined apart is combined again as it is written, unless the combiner has been torn down by then.
+        recombines = combiner is not None and not program.sort_values and not hasattr(combiner, "teardown")
+        again = Combiner(combiner, self.dumps) if recombines else None
+        spiller = self._spiller = Spiller(arena, partitioner, folder, again)
         collector = self.sink = Collector(spiller, combiner, self.dumps, program.sort_values)
         with in_use(combiner, collector):
             self.read(self.splits)
@@ -156,12 +156,13 @@ class Map(Reading):
         target = os.path.join(folder, MAP_OUTPUT)
         if len(spiller.paths) == 1:
             os.rename(spiller.paths[0], target)
-            digest = spiller.digest
+            digest, values = spiller.digest, spiller.values
         else:
             started = perf_counter()
-            digest = self.merges.merge_files(list(spiller.paths), program.reducers, target, self.heavy).digest
+            writer = self.merges.merge_files(list(spiller.paths), program.reducers, target, self.heavy, again)
+            digest, values = writer.digest, writer.values
             self.seconds["merge"] = perf_counter() - started
-        self._shuffled = spiller.values, os.path.getsize(target) - index_size(program.reducers)
+        self._shuffled = values, os.path.getsize(target) - index_size(program.reducers)
         return Done(digest=digest >> 1)
 
     def counters(self) -> dict[str, int]:

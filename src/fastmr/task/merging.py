@@ -11,8 +11,10 @@ from contextlib import ExitStack, contextmanager
 from operator import attrgetter
 from typing import TypeVar
 
+from fastmr._native.combiner import Combiner
 from fastmr._native.heavy import HeavyKeys
-from fastmr._native.merge import MAX_RUNS, Merger, write_segment
+from fastmr._native.joiner import Joiner
+from fastmr._native.merge import MAX_RUNS, Merger, join_segment, write_segment
 from fastmr._native.runfile import BLOCK_BYTES, RunWriter, SegmentReader, segment_range
 from fastmr._native.streams import Run
 from fastmr.task.spec import Segment
@@ -58,16 +60,18 @@ class Merges:
         with self._open(segments) as run:
             yield run
 
-    def merge_files(self, paths: list[str], partitions: int, target: str, heavy: HeavyKeys) -> RunWriter:
+    def merge_files(
+        self, paths: list[str], partitions: int, target: str, heavy: HeavyKeys, combiner: Combiner | None
+    ) -> RunWriter:
         """Merge whole run files into `target`, partition by partition, and remove them."""
 
         def join(group: list[str]) -> str:
             path = self._new_path()
-            self.bytes += self._join_files(group, partitions, path, None).written
+            self.bytes += self._join_files(group, partitions, path, None, None).written
             return path
 
         share = max(self._share(BLOCK_BYTES + 1), 2 / self._open_files)
-        return self._join_files(self._narrow(paths, lambda _: share, join), partitions, target, heavy)
+        return self._join_files(self._narrow(paths, lambda _: share, join), partitions, target, heavy, combiner)
 
     def _share(self, length: int) -> float:
         memory = (min(length, BLOCK_BYTES) + _READER_BYTES) / self._memory
@@ -112,15 +116,21 @@ class Merges:
         with open(path, "rb") as file:
             return Segment(path, *segment_range(file.fileno(), 0))
 
-    def _join_files(self, paths: list[str], partitions: int, target: str, heavy: HeavyKeys | None) -> RunWriter:
+    def _join_files(
+        self, paths: list[str], partitions: int, target: str, heavy: HeavyKeys | None, combiner: Combiner | None
+    ) -> RunWriter:
         with ExitStack() as stack:
             writer = self._writer = stack.enter_context(RunWriter(target, partitions))
             files = [stack.enter_context(open(path, "rb", buffering=0)) for path in paths]
+            joiner = Joiner(writer, combiner)
             for partition in range(partitions):
                 with self._open(
                     [Segment(file.name, *segment_range(file.fileno(), partition)) for file in files]
                 ) as run:
-                    write_segment(run, writer, heavy)
+                    if heavy is None:
+                        write_segment(run, writer)
+                    else:
+                        join_segment(run, joiner, heavy)
         for path in paths:
             os.remove(path)
         return writer
