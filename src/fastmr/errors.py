@@ -21,6 +21,10 @@ class JobError(Error):
     """The job started and could not finish."""
 
 
+class Terminated(KeyboardInterrupt):
+    """SIGTERM, raised so that it unwinds as Ctrl-C does. The hosts keep their finished work for a resumed run."""
+
+
 class CorruptError(Error):
     """Data in the engine's block format is damaged or cut short. `source` is the map that wrote it, or -1."""
 

@@ -15,7 +15,7 @@ from importlib import import_module
 
 from fastmr import __version__
 from fastmr.cli.parser import Parser
-from fastmr.errors import Error, UsageError
+from fastmr.errors import Error, Terminated, UsageError
 
 # section -> subcommand -> (module, summary)
 SECTIONS = {
@@ -46,10 +46,6 @@ SECTIONS = {
     },
 }
 COMMANDS = {name: entry for section in SECTIONS.values() for name, entry in section.items()}
-
-
-class Terminated(KeyboardInterrupt):
-    """SIGTERM, raised so that it unwinds and cleans up as Ctrl-C does."""
 
 
 def main(argv: Sequence[str] | None = None) -> int:

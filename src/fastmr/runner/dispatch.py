@@ -190,7 +190,7 @@ class Dispatcher:
                 # In a batch it takes two crashes to find the record. The exact count comes with the commit.
                 self._books.check_skips(len(crashed) // 2, failure.message)
                 return "skip"
-        return "input-host" if ended.mishap == "input-host" else failure.cause
+        return "input-host" if ended.mishap == "input-host" else failure.cause  # type: ignore[return-value]
 
     def _tick(self) -> None:
         self._handle(ev.Tick())

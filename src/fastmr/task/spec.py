@@ -160,12 +160,28 @@ class Done(Struct, kw_only=True, omit_defaults=True, tag=True):
     """With `Program.profile`: marshalled pstats data."""
 
 
-class Failed(Struct, kw_only=True, omit_defaults=True, tag=True):
-    """The result of an attempt that did not."""
+Cause = Literal["user", "crash", "input", "unreadable", "corrupt", "lost", "host", "output"]
+"""Whose fault a failure is:
 
-    cause: Literal["user", "input", "corrupt", "host"]
-    """user: their code raised (a retry may pass). input: bad data (no retry will). corrupt: damaged engine data,
-    from map `source` or, with -1, the attempt's own spill. host: this machine, such as a full disk."""
+user        their code raised, hung or ended its process; a retry may pass
+crash       the interpreter died in their code, at a known record
+input       bad data, which no retry will mend
+unreadable  this host lacks an input file or may not read it; another may
+corrupt     damaged engine data
+lost        a host that was needed is gone, or does not answer
+host        this machine, such as a full scratch disk
+output      the output folder or store could not be written
+"""
+
+
+class Failed(Struct, kw_only=True, omit_defaults=True, tag=True):
+    """The one description of a failure, of an attempt or of a whole round."""
+
+    cause: Cause
     message: str
     """Complete and ready to show: the task, host, file and offset, and the user's traceback."""
     source: int = -1
+    """corrupt: the map that wrote the data, or -1 for the attempt's own spill."""
+    ordinal: int = -1
+    signal: str = ""
+    """crash: the record's place in the task, and what killed the process."""
