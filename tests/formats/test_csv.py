@@ -2,7 +2,7 @@ import csv
 import io
 import json
 import random
-from datetime import date, datetime
+from datetime import UTC, date, datetime
 from decimal import Decimal
 from pathlib import Path
 
@@ -78,6 +78,15 @@ def test_a_large_file_is_split(table):
         "\n,\nname,city\n\nZoë,Oslo\n,\n  \nAl,\n\n,\n",
         "name ,city \nZoë,Oslo\nAl,\n",
         "name,city,,\nZoë,Oslo,,\nAl,,,\n",
+        "name;city\nZoë;Oslo\nAl;\n",
+        ';\n"name";"city"\n"Zoë";"Oslo"\nAl;\n',
+        "name\tcity\nZoë\tOslo\nAl\t\n",
+        "name|city\nZoë|Oslo\nAl|\n",
+        "name, city\nZoë, Oslo\nAl, \n",
+        '"name"; "city"\n"Zoë"; "Oslo"\n"Al";  ""\n',
+        "sep=;\nname;city\nZoë;Oslo\nAl;\n",
+        '\ufeff"sep=:"\r\nname:city\r\nZoë:Oslo\r\nAl:\r\n',
+        "sep=,\nname,city\nZoë,Oslo\nAl,\n",
     ],
 )
 def test_files_as_people_save_them(table, content):
@@ -87,19 +96,20 @@ def test_files_as_people_save_them(table, content):
 @pytest.mark.parametrize(
     ("content", "message", "cure"),
     [
-        ("name;city\nZoë;Oslo\nAl;\n", "delimiter=';'", {"delimiter": ";"}),
-        ("name\tcity\nZoë\tOslo\nAl\t\n", r"delimiter='\\t'", {"delimiter": "\t"}),
+        (
+            "Name, first;City;\nZoë;Oslo;\nAl;;\n",
+            "delimiter=';'",
+            {"delimiter": ";", "names": ["name", "city", "x"], "columns": ["name", "city"]},
+        ),
         ("name,city\nZoë,Oslo\nAl,\n".encode("cp1252"), "offset 10.*encoding=", {"encoding": "cp1252"}),
         ("name,city\nZoë,Oslo\nAl,\n".encode("utf-16"), "encoding='utf-16'", {"encoding": "utf-16"}),
         ("People\n\nname,city\nZoë,Oslo\nAl,\n", "title.*skip_rows=2", {"skip_rows": 2}),
         ("# From: us\n# To: you\nname,city\nZoë,Oslo\nAl,\n", "skip_rows=2", {"skip_rows": 2}),
         ("Who,,Where\nname,city,\nZoë,Oslo,\nAl,,\n", "skip_rows=1", {"skip_rows": 1}),
-        ("name, city\nZoë, Oslo\nAl, \n", "strip=True", {"strip": True}),
         (",\nPeople,\nname,city\nZoë,Oslo\nAl,\n", "title.*skip_rows=2", {"skip_rows": 2}),
         ("People\nname;city\nZoë;Oslo\nAl;\n", "delimiter=';'", {"delimiter": ";", "skip_rows": 1}),
-        ("sep=;\nname;city\nZoë;Oslo\nAl;\n", "delimiter=';'", {"delimiter": ";", "skip_rows": 1}),
+        ("sep=;\nPeople\nname;city\nZoë;Oslo\nAl;\n", "skip_rows=2", {"skip_rows": 2}),
         ("name,city\nZoë,Oslo\nAl,\n".encode("utf-16-le"), "encoding='utf-16-le'", {"encoding": "utf-16-le"}),
-        ("sep=,\nname,city\nZoë,Oslo\nAl,\n", "skip_rows=1", {"skip_rows": 1}),
         ("name,city\nZoë,Oslo\nAl\n", "offset 20.*ragged=True", {"ragged": True}),
         ("name,city\nZoë,Oslo,,\nAl,\n", "offset 10.*ragged=True", {"ragged": True}),
         ("name,name\nZoë,Oslo\nAl,\n", "'name' more than once.*names=", {"names": ["name", "city"]}),
@@ -121,21 +131,104 @@ def test_options(table):
     assert values_of(table("note\nso; what\nplain\n")) == [{"note": "so; what"}, {"note": "plain"}]
     assert values_of(table("")) == values_of(table("a,b")) == []
     assert table("a,b").columns() == ["a", "b"]
-    with pytest.raises(fastmr.InputError, match=r"no column 'A'\. Its columns are 'a', 'b'"):
-        values_of(table("a,b\n1,2\n", types={"A": int}))
+    with pytest.raises(fastmr.InputError, match=r"no column 'c'\. Its columns are 'a', 'b'"):
+        values_of(table("a,b\n1,2\n", types={"c": int}))
 
 
-@pytest.mark.parametrize(("content", "header"), [("a;b\n1,5;2,5\n", True), ("1,5;2,5\n3,5;4,5\n", False)])
-def test_decimal_commas_are_not_taken_for_delimiters(table, content, header):
+def test_decimal_commas_are_not_taken_for_delimiters(table):
+    assert values_of(table("a;b\n1,5;2,5\n")) == [{"a": "1,5", "b": "2,5"}]
+    assert values_of(table("1;2\n3,5;4\n", header=False)) == [{"0": "1", "1": "2"}, {"0": "3,5", "1": "4"}]
     with pytest.raises(fastmr.InputError, match="delimiter=';'"):
-        values_of(table(content, header=header))
+        values_of(table("1,5;2,5\n3,5;4,5\n", header=False))
 
 
-def test_nothing_is_dropped_or_left_quoted_in_silence(table):
+def test_a_value_in_a_column_without_a_name_is_not_dropped(table):
     with pytest.raises(fastmr.InputError, match="does not name"):
         values_of(table("a,b,\n1,2,\n1,2,3\n"))
-    with pytest.raises(fastmr.InputError, match="space stands before a quote"):
-        values_of(table('a, b\n1, "x"\n', strip=True))
+
+
+def test_what_the_user_says_of_the_top_still_holds(table):
+    assert values_of(table("sep=;\nname;city\nZoë;Oslo\nAl;\n", delimiter=";", skip_rows=1)) == CLEAN
+    assert values_of(table("a;b\n1;2\n", delimiter=",")) == [{"a;b": "1;2"}]
+    assert values_of(table("a, b\n1, 2\n", strip=False)) == [{"a": "1", "b": " 2"}]
+
+
+def test_quoted_line_ends_split_exactly_in_a_dialect_that_was_not_given(table):
+    content = 'a; b; c\n1; "x;\n2; y; 3"; 1.5\n4; "\n"; \n'
+    for split_size in range(1, len(content) + 1):
+        assert values_of(table(content, types={"c": float}), split_size) == [
+            {"a": "1", "b": "x;\n2; y; 3", "c": 1.5},
+            {"a": "4", "b": "\n", "c": None},
+        ]
+
+
+def test_backslash_escapes_as_spark_writes_them(table):
+    content = '"a\\"",b\n' + r'"say \"hi\" now",C:\\dir\new' + '\n"\\"\n1,2","\\\\"\n' + r'"\"","\\\",\x"' + "\n"
+    rows = [['say "hi" now', r"C:\\dir\new"], ['"\n1,2', "\\"], ['"', r"\",\x"]]
+    for split_size in range(1, len(content) + 1):
+        assert values_of(table(content, escape="\\"), split_size) == [{'a"': a, "b": b} for a, b in rows]
+    with pytest.raises(fastmr.InputError, match=r"pass escape='\\\\'"):
+        values_of(table('a,b\n1,"say \\"hi\\" now"\n'))
+
+
+def test_names_in_another_letter_case_come_as_the_user_spelled_them(table):
+    assert values_of(table("City,UNITS\nOslo,2\n", types={"units": int})) == [{"City": "Oslo", "units": 2}]
+    rows = table("City,UNITS\nOslo,2\n", columns=["Units", "city"], types={"units": int})
+    assert values_of(rows) == batch_rows_of(rows) == [{"Units": 2, "city": "Oslo"}]
+    assert values_of(table("n,N\n1,2\n", types={"N": int})) == [{"n": "1", "N": 2}]
+    with pytest.raises(fastmr.InputError, match="no column 'aB'"):
+        values_of(table("ab,AB\n1,2\n", columns=["aB"]))
+
+
+def test_a_column_that_an_older_file_lacks_is_none(tmp_path):
+    saved(tmp_path, "year=2023/a.csv", "n\n1\n")
+    saved(tmp_path, "year=2024/a.csv", "n,tip\n2,3\n")
+    rows = fastmr.Csv(tmp_path, columns=["year", "n", "tip"], types={"tip": int})
+    expected = [{"year": "2023", "n": "1", "tip": None}, {"year": "2024", "n": "2", "tip": 3}]
+    assert values_of(rows) == batch_rows_of(rows) == expected
+    assert values_of(fastmr.Csv(tmp_path, partitions=True))[0] == {"n": "1", "year": "2023"}
+    with pytest.raises(fastmr.InputError, match="no column 'tips'"):
+        values_of(fastmr.Csv(tmp_path, columns=["n", "tips"]))
+
+
+NOON = datetime(2024, 3, 14, 12)
+SPELLINGS = {
+    int: {"+5": 5, "1.0": 1, "-2.00": -2, " 7 ": 7, "007": 7, "1.5": ..., "1.000": ..., "1e3": ..., "+-1": ...},
+    bool: {"TRUE": True, "yes": True, "N": False, "0": False, "maybe": ...},
+    date: {"2024/03/14": NOON.date(), "2024-03-14 00:00:00": NOON.date(), "2024-03-14 12:00": ..., "01/02/2024": ...},
+    datetime: {
+        "2024-03-14 12:00": NOON,
+        "2024-03-14T12:00:00Z": NOON.replace(tzinfo=UTC),
+        "2024-03-14T14:00:00+02:00": NOON.replace(tzinfo=UTC),
+        "2024-03-14 07:00:00 -0500": NOON.replace(tzinfo=UTC),
+        "2024-03-14 12:00:00 UTC": NOON.replace(tzinfo=UTC),
+        "2024-03-14T12:00:00.0000000": NOON,
+        "2024-03-14T12:00:00.0000001": ...,
+    },
+}
+
+
+@pytest.mark.parametrize("kind", SPELLINGS)
+def test_a_spelling_with_one_meaning_is_read_whatever_rows_stand_beside_it(table, kind):
+    rows = table("x,y\n" + "".join(f"{text},\n" for text in SPELLINGS[kind]), types={"x": kind})
+    for split_size in (1, 1000):
+        with skipping() as skipped:
+            values = [row["x"] for row in values_of(rows, split_size)]
+        assert values == [value for value in SPELLINGS[kind].values() if value is not ...]
+        assert [row for _, row, _ in skipped] == [f"{t},".encode() for t, v in SPELLINGS[kind].items() if v is ...]
+
+
+def test_date_format(table):
+    content, types = "day;at\n14.03.2024;3/14/24 12:00 PM\n;3/14/24 12:00 PM\n", {"day": date, "at": datetime}
+    with pytest.raises(fastmr.InputError, match=r"'14\.03\.2024' is not.*date_format="):
+        values_of(table(content, types=types))
+    formats = {"day": "%d.%m.%Y", "at": "%m/%d/%y %I:%M %p"}
+    rows = values_of(table(content, types=types, date_format=formats))
+    assert rows == [{"day": NOON.date(), "at": NOON}, {"day": None, "at": NOON}]
+    with pytest.raises(fastmr.InputError, match=r"offset 4: .*'31\.02\.2024' is not a valid %d"):
+        values_of(table("day\n31.02.2024\n", types={"day": date}, date_format="%d.%m.%Y"))
+    with pytest.raises(fastmr.UsageError, match="types="):
+        table(content, date_format="%d.%m.%Y")
 
 
 def test_fields_are_text_unless_typed(table):

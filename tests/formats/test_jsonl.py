@@ -67,6 +67,30 @@ def test_batches_keep_text_as_text_and_follow_a_schema(tmp_path):
     assert batch_rows_of(lines) == [{"day": "2024-01-02", "n": None}, {"day": None, "n": 2}]
 
 
+@pytest.mark.parametrize(
+    ("kind", "good", "bad"),
+    [
+        (pa.int64(), 20.0, 19.99),
+        (pa.int8(), 127, 128),
+        (pa.int64(), 1, True),
+        (pa.string(), "1", 1),
+        (pa.list_(pa.struct({"y": pa.int64()})), [{"y": 1}], [{"y": 0.5}]),
+    ],
+)
+def test_a_line_that_the_schema_would_change_is_named_or_lost_alone(tmp_path, kind, good, bad):
+    path = saved(tmp_path, "in", "\n".join(json.dumps({"x": x}) for x in (bad, good, None)))
+    lines = fastmr.JsonLines(path, schema=pa.schema({"x": kind}))
+    with pytest.raises(fastmr.InputError, match="offset 0: the line does not fit schema=: in 'x'"):
+        batch_rows_of(lines)
+    with skipping():
+        assert batch_rows_of(lines) == [{"x": good}, {"x": None}]
+
+
+def test_partition_folders(tmp_path):
+    saved(tmp_path, "day=1/a.jsonl", '{"n": 1}\n{"n": [2], "day": "own"}\n')
+    assert values_of(fastmr.JsonLines(tmp_path, partitions=True)) == [{"n": 1, "day": "1"}, {"n": [2], "day": "own"}]
+
+
 def test_output(tmp_path):
     pairs = [(("a", 1), {"x": [1.5, None]}), ("line\nend", None)]
     assert write_part(tmp_path, "jsonl", pairs).read_text() == (

@@ -1,25 +1,27 @@
 """Between records and Arrow batches. Importing this module imports pyarrow."""
 
 from codecs import BOM_UTF8
-from collections.abc import Iterable, Iterator, Mapping, Sequence
+from collections.abc import Generator, Iterable, Iterator, Mapping, Sequence
 from datetime import date, datetime
-from itertools import chain, repeat
 from sys import getsizeof
 from typing import Any
 
 import numpy as np
 import pyarrow as pa
 
+from fastmr._native.arrays import DictRecords
 from fastmr.errors import InputError, UsageError
 from fastmr.formats.base import Pair
+from fastmr.formats.from_arrow import readable
+from fastmr.formats.to_arrow import any_to_array, to_array
 
 Placed = tuple[Sequence[int], pa.RecordBatch]
 """Positions in a file, and the rows that stand at them."""
 
 BATCH_ROWS = 1 << 16
 BATCH_BYTES = 4 << 20
-CONVERSION_ERRORS = (pa.ArrowInvalid, pa.ArrowTypeError, pa.ArrowNotImplementedError, OverflowError, UnicodeError)
-_DICT_ROWS = 1024
+CONVERSION_ERRORS = (ValueError, pa.ArrowTypeError, pa.ArrowNotImplementedError, OverflowError, RecursionError)
+_DICT_ROWS = 4096
 _TYPES = {
     str: pa.string(),
     bytes: pa.binary(),
@@ -61,19 +63,38 @@ class PlacedBatches:
         return batch
 
 
-def placed_dicts(placed: Iterable[Placed]) -> Iterator[Pair]:
+def placed_dicts(placed: Iterable[Placed], path: str) -> DictRecords:
     """Each row as (position, dict)."""
-    return chain.from_iterable(_slices(placed))
+    return DictRecords(_tables(placed, path), path)
 
 
-def _slices(placed: Iterable[Placed]) -> Iterator[Iterator[Pair]]:
-    """A few rows at a time, so that their objects die young and in cache."""
+def _tables(placed: Iterable[Placed], path: str) -> Generator[tuple[Sequence[int], list[str], list[Any]]]:
+    """A few rows at a time, so that the objects of columns that are converted whole die young and in cache."""
     for positions, batch in placed:
         names = batch.schema.names
-        for start in range(0, batch.num_rows, _DICT_ROWS):
-            columns = [column.to_pylist() for column in batch.slice(start, _DICT_ROWS).columns]
-            rows = map(dict, map(zip, repeat(names), zip(*columns, strict=True)))
-            yield zip(positions[start : start + _DICT_ROWS], rows, strict=True)
+        for start in range(0, len(positions), _DICT_ROWS):
+            columns = []
+            for name, column in zip(names, batch.slice(start, _DICT_ROWS).columns, strict=True):
+                try:
+                    columns.append(readable(column))
+                except CONVERSION_ERRORS as error:
+                    raise InputError(
+                        f"{path}: the column {name!r} has no Python values ({error}). Pass columns= without that name."
+                    ) from None
+            yield positions[start : start + _DICT_ROWS], names, columns
+
+
+def completed(
+    arrays: Mapping[str, pa.Array], names: list[str], count: int, constants: Mapping[str, str | None]
+) -> pa.RecordBatch:
+    """A batch of `names`. One that `arrays` lacks is one of `constants` in every row, or else null."""
+    columns = []
+    for name in names:
+        if name in arrays:
+            columns.append(arrays[name])
+        else:
+            columns.append(to_array([constants[name]] * count, pa.string()) if name in constants else pa.nulls(count))
+    return pa.RecordBatch.from_arrays(columns, names)
 
 
 def pair_batches(pairs: Iterable[Pair], key_name: str, value_name: str, path: str) -> Iterator[pa.RecordBatch]:
@@ -90,13 +111,13 @@ def pair_batches(pairs: Iterable[Pair], key_name: str, value_name: str, path: st
         if not keys:
             return
         try:
-            batch = pa.record_batch({key_name: keys, value_name: values})
+            columns = [any_to_array(keys), any_to_array(values)]
         except CONVERSION_ERRORS as error:
             raise InputError(
                 f"The records of {path or 'the input'} do not fit Arrow columns: {error}. "
                 "Use a mapper in place of the batch_mapper."
             ) from None
-        yield batch
+        yield pa.RecordBatch.from_arrays(columns, [key_name, value_name])
 
 
 def line_batch(offset: int, block: bytes, *, binary: bool) -> pa.RecordBatch | None:

@@ -1,12 +1,21 @@
 """Column names as users give them, and how a pair spreads over the columns of a table."""
 
 from collections import Counter
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Callable, Collection, Iterable, Mapping, Sequence
+from contextlib import suppress
+from operator import attrgetter
 from typing import Any
 
-from fastmr.errors import UsageError
+from fastmr._native.rowsinks import RowLayout, Side
+from fastmr.errors import InputError, UsageError
 
 Names = str | Sequence[str] | None
+
+
+class MapItems(list[tuple[Any, Any]]):
+    """The (key, value) pairs of an Arrow map, which are written as a map again. Stored `pairs` name this class."""
+
+    __slots__ = ()
 
 
 def repeated(names: Iterable[str]) -> list[str]:
@@ -28,34 +37,88 @@ def missing_column(path: str, name: str, names: Sequence[str]) -> str:
     return f"{path} has no column {name!r}. Its columns are {shown}."
 
 
+def respelled(names: Sequence[str], wanted: Collection[str]) -> list[str]:
+    """A file's `names`, each as `wanted` spells it if it differs from exactly one of those in letter case alone."""
+    result = list(names)
+    for name in wanted:
+        if name not in result:
+            alike = [place for place, own in enumerate(result) if own.casefold() == name.casefold()]
+            if len(alike) == 1 and result[alike[0]] not in wanted:
+                result[alike[0]] = name
+    return result
+
+
+def all_found(wanted: list[str], paths: list[str], names_in: Callable[[str], list[str]]) -> bool:
+    """Whether each name is in some file. The last is tried first, since it is likely to be the newest."""
+    lacking = set(wanted)
+    for path in [*paths[-1:], *paths[:-1]]:
+        with suppress(InputError):  # A task will say what is wrong with the file, or can read it where this cannot.
+            lacking.difference_update(respelled(names_in(path), wanted))
+        if not lacking:
+            break
+    return not lacking
+
+
+def field_names(kind: type) -> Sequence[str] | None:
+    """Of a dataclass or a `msgspec.Struct`."""
+    if hasattr(kind, "__dataclass_fields__"):
+        from dataclasses import fields
+
+        return [field.name for field in fields(kind)]
+    return getattr(kind, "__struct_fields__", None)
+
+
 class Columns:
     """Lays pairs out as rows. `key` and `value` are each a name, None to leave it out, or a list of names.
 
-    A list spreads a tuple or list by position, and a dict by name. None, and a name that the dict lacks, give None.
+    A list spreads a tuple or list by position, and a dict or an object with fields by name. None, and a name that the
+    dict lacks, give None.
     """
 
     def __init__(self, key: Names, value: Names) -> None:
         self._key = key if key is None or isinstance(key, str) else name_list("key", key)
         self._value = value if value is None or isinstance(value, str) else name_list("value", value)
-        self._plain = isinstance(key, str) and isinstance(value, str)
+        self._plain = isinstance(key, str) and isinstance(value, str)  # Stored journals hold a digest of it.
         sides = [name_list("key", side) for side in (self._key, self._value) if side is not None]
         self.names = name_list("key with value", [name for side in sides for name in side])
 
-    def row(self, key: Any, value: Any) -> Sequence[Any]:
-        if self._plain:
-            return key, value
-        return (*_spread(key, self._key), *_spread(value, self._value))
+    def layout(self) -> RowLayout:
+        """A new one, for one part."""
+        return RowLayout(Side(self._key, _getter), Side(self._value, _getter))
 
 
-def _spread(item: Any, names: Names) -> Iterable[Any]:
-    if names is None:
-        return ()
-    if isinstance(names, str):
-        return (item,)
-    if isinstance(item, tuple | list) and len(item) == len(names):
-        return item
-    if isinstance(item, Mapping):
-        return map(item.get, names)
-    if item is None:
-        return [None] * len(names)
-    raise ValueError(f"the columns {names} take a dict or a tuple of {len(names)}, not {item!r:.100}")
+def _getter(kind: type, names: list[str]) -> Callable[[Any], Any] | None:
+    """What turns such an object into a sequence of cells, or a dict. None if it is that sequence."""
+    if issubclass(kind, tuple | list):
+        if not set(names) <= set(getattr(kind, "_fields", ())):
+            return None
+    elif issubclass(kind, Mapping):
+        return dict
+    elif kind is type(None):
+        return lambda item: {}
+    elif (fields := field_names(kind)) is None:
+
+        def refuse(item: Any) -> None:
+            raise ValueError(f"the columns {names} take a dict or a tuple of {len(names)}, not {item!r:.100}")
+
+        return refuse
+    elif lacking := [name for name in names if name not in fields and not hasattr(kind, name)]:
+        raise UsageError(missing_column(kind.__name__, lacking[0], fields))
+    get = attrgetter(*names)
+    return get if len(names) > 1 else lambda item: (get(item),)
+
+
+def unfilled(layout: RowLayout) -> dict[str, list[str]]:
+    """The columns that no dict had, each with the dicts' keys that went to no column, if there were any."""
+    found: dict[str, list[str]] = {}
+    for side in (layout.key, layout.value):
+        if spare := sorted(key for key in side.others.difference(side.names or ()) if isinstance(key, str)):
+            found |= dict.fromkeys(sorted(side.unseen), spare)
+    return found
+
+
+def misspelt(name: str, spare: Sequence[str]) -> UsageError:
+    return UsageError(
+        f"No row has the output's column {name!r}, but rows have {', '.join(map(repr, spare[:10]))}. Correct the "
+        "name or, if the column may be empty, give it as None."
+    )

@@ -8,6 +8,7 @@ import pyarrow as pa
 
 from fastmr._native.cells import Cells
 from fastmr.formats.arrow import CONVERSION_ERRORS
+from fastmr.formats.to_arrow import any_to_array
 
 
 class Inexact(Exception):
@@ -17,7 +18,7 @@ class Inexact(Exception):
 def decode_column(cells: Cells, *, exact: bool = False, tuples_as_lists: bool = False) -> pa.Array:
     """A tuple is a struct with the fields "0", "1", ... or, with `tuples_as_lists`, a list if its items allow that.
 
-    Unless `exact` is asked for, other values are left to `pyarrow.array`, which may raise.
+    Unless `exact` is asked for, other values are left to `any_to_array`, which may raise.
     """
 
     def decode(cells: Cells) -> pa.Array:
@@ -36,7 +37,7 @@ def decode_column(cells: Cells, *, exact: bool = False, tuples_as_lists: bool = 
             array = _scalars(cells, next(iter(types), None))
         if array is None and exact:
             raise Inexact
-        return pa.array(cells.objects()) if array is None else array
+        return any_to_array(cells.objects()) if array is None else array
 
     def lists(cells: Cells) -> pa.Array:
         offsets, items = cells.items()

@@ -1,12 +1,15 @@
 """JSON Lines, in and out: one JSON value on each line. Blank lines are not records."""
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Container, Iterator, Sequence
+from contextlib import closing
+from functools import partial
 from itertools import islice
 from typing import IO, TYPE_CHECKING, Any
 
 import msgspec
 
-from fastmr._native.lines import LineRecords
+from fastmr._native.jsonscan import JsonRecords
+from fastmr._native.rowsinks import JsonLinesSink
 from fastmr._native.text import to_json
 from fastmr.errors import InputError, UsageError
 from fastmr.formats import hooks
@@ -14,7 +17,7 @@ from fastmr.formats.base import Pair, Split, Writer
 from fastmr.formats.compression import CompressibleOutput
 from fastmr.formats.files import MAX_RECORD_SIZE, Paths
 from fastmr.formats.lines import LineInput
-from fastmr.formats.streams import FLUSH_SIZE
+from fastmr.formats.partitions import partition_values
 
 if TYPE_CHECKING:
     import pyarrow as pa
@@ -27,8 +30,10 @@ class JsonLines(LineInput):
 
     With `type`, such as a dataclass or a `msgspec.Struct`, each line is checked against it and given as an instance.
     `schema` is a `pyarrow.Schema` that fixes the columns for a `batch_mapper`; without it each batch has those of its
-    own lines.
+    own lines. `partitions` adds a field for each folder, such as `year=2024/`, directly above a file.
     """
+
+    _partitions = False
 
     def __init__(
         self,
@@ -37,6 +42,7 @@ class JsonLines(LineInput):
         type: Any = Any,
         schema: "pa.Schema | None" = None,
         encoding: str = "utf-8",
+        partitions: bool = False,
         max_record_size: int | str = MAX_RECORD_SIZE,
         filesystem: Any = None,
     ) -> None:
@@ -48,9 +54,16 @@ class JsonLines(LineInput):
         except TypeError as error:
             raise UsageError(f"JsonLines cannot decode to type={type!r}: {error}.") from None
         self._type, self._schema = type, schema
+        if partitions:
+            if type is not Any:
+                raise UsageError("partitions=True adds fields to dicts, so it cannot be used with type=.")
+            self._partitions = True
 
     def read(self, split: Split) -> Iterator[Pair]:
-        return self._parse(split, self._type)
+        return self._read_fields(split, None)
+
+    def _read_fields(self, split: Split, fields: Container[str] | None) -> Iterator[Pair]:
+        return self._parse(split, self._type, fields)
 
     def batches(self, split: Split) -> Iterator["pa.RecordBatch"]:
         """A column for each field."""
@@ -59,49 +72,65 @@ class JsonLines(LineInput):
         return PlacedBatches(self._placed(split))
 
     def _placed(self, split: Split) -> Iterator["Placed"]:
+        from fastmr.formats.arrow import BATCH_BYTES
+
+        with closing(self._parse(split, dict, None if self._schema is None else set(self._schema.names))) as records:
+            for first, row in records:
+                offsets, rows = [first], [row]
+                for offset, row in islice(records, 8191):
+                    offsets.append(offset)
+                    rows.append(row)
+                    if offset - first > BATCH_BYTES:
+                        break
+                yield from self._fitted(offsets, rows, split.path)
+
+    def _fitted(self, offsets: list[int], rows: list[dict[str, Any]], path: str) -> Iterator["Placed"]:
+        """The rows as batches. Each that does not fit the schema is found, and reported on its own."""
         import pyarrow as pa
 
-        from fastmr.formats.arrow import BATCH_BYTES, CONVERSION_ERRORS
+        from fastmr.formats.arrow import CONVERSION_ERRORS
+        from fastmr.formats.to_arrow import to_array
 
-        kind = None if self._schema is None else pa.struct(self._schema)
-        records = self._parse(split, dict)
-        for first, row in records:
-            offsets, rows = [first], [row]
-            for offset, row in islice(records, 8191):
-                offsets.append(offset)
-                rows.append(row)
-                if offset - first > BATCH_BYTES:
-                    break
-            try:
-                batch = pa.RecordBatch.from_struct_array(pa.array(rows, kind))
-            except CONVERSION_ERRORS as error:
-                raise InputError(
-                    f"{split.path}: the {len(rows)} lines from offset {first} do not fit Arrow columns: {error}. "
-                    "Pass a schema= with only the fields that you need, or use a mapper in place of the batch_mapper."
-                ) from None
-            yield offsets, batch
+        try:
+            table = to_array(rows, None if self._schema is None else pa.struct(self._schema))
+        except CONVERSION_ERRORS as error:
+            reason = str(error).rstrip(".")
+        else:
+            yield offsets, pa.RecordBatch.from_struct_array(table)
+            return
+        if self._schema is None:
+            raise InputError(
+                f"{path}: the {len(rows)} lines from offset {offsets[0]} do not fit Arrow columns: {reason}. "
+                "Pass a schema= with only the fields that you need, or use a mapper in place of the batch_mapper."
+            )
+        if middle := len(rows) // 2:
+            yield from self._fitted(offsets[:middle], rows[:middle], path)
+            yield from self._fitted(offsets[middle:], rows[middle:], path)
+        else:
+            given = {name: value for name, value in rows[0].items() if name in self._schema.names}
+            hooks.bad(path, offsets[0], to_json(given), f"the line does not fit schema=: {reason}")
 
-    def _parse(self, split: Split, kind: Any) -> Iterator[Pair]:
-        decode = msgspec.json.Decoder(kind).decode
-        for offset, line in LineRecords(self._line_blocks(split), split.path, binary=True):
-            try:
-                value = decode(line)
-            except (ValueError, RecursionError):
-                yield from _parse_unusual(line, kind, split.path, offset)
-            else:
-                yield offset, value
+    def _parse(self, split: Split, kind: Any, fields: Container[str] | None) -> JsonRecords:
+        return JsonRecords(
+            self._line_blocks(split),
+            msgspec.json.Decoder(kind).decode,
+            partial(_parse_unusual, kind, split.path),
+            typed=kind not in (Any, dict),
+            fields=fields,
+            defaults=partition_values(split.path, None, self._partitions),
+        )
 
     def _windows(self, split: Split, count: int) -> list[Split] | None:
         return self._spread_windows(split, count)
 
 
-def _parse_unusual(line: bytes, kind: Any, path: str, offset: int) -> list[Pair]:
+def _parse_unusual(kind: Any, path: str, offset: int, line: bytes) -> list[Any]:
     """Beyond strict JSON, real files have byte-order marks, and the NaN and lone surrogates that `json` writes."""
     import json
 
     try:
         text = line.decode("utf-8-sig")
-        return [(offset, msgspec.convert(json.loads(text), kind))] if text.strip() else []
+        return [msgspec.convert(json.loads(text), kind)] if text.strip() else []
     except UnicodeError:
         reason = "the line is not UTF-8. Pass the file's encoding as encoding="
     except json.JSONDecodeError as error:
@@ -110,7 +139,7 @@ def _parse_unusual(line: bytes, kind: Any, path: str, offset: int) -> list[Pair]
             reason += ". If the file is one JSON document, read it with fastmr.WholeFiles"
     except RecursionError:
         reason = "the line's JSON is nested too deeply"
-    except ValueError as error:
+    except (ValueError, msgspec.DecodeError) as error:
         reason = f"the line does not have the expected form ({error})"
     hooks.bad(path, offset, line, reason)
     return []
@@ -126,24 +155,7 @@ class JsonLinesOutput(CompressibleOutput):
         self._values_only = values_only
 
     def _writer(self, stream: IO[bytes]) -> Writer:
-        return _JsonLinesWriter(stream, self._values_only)
+        return JsonLinesSink(stream, self._values_only)
 
     def _reader(self, files: Sequence[str], filesystem: Any) -> JsonLines:
         return JsonLines(files, filesystem=filesystem)
-
-
-class _JsonLinesWriter:
-    def __init__(self, stream: IO[bytes], values_only: bool) -> None:
-        self._stream, self._values_only = stream, values_only
-        self._lines = bytearray()
-
-    def write(self, key: Any, value: Any) -> None:
-        lines = self._lines
-        lines += to_json(value if self._values_only else {"key": key, "value": value})
-        lines += b"\n"
-        if len(lines) >= FLUSH_SIZE:
-            self.close()
-
-    def close(self) -> None:
-        self._stream.write(self._lines)
-        self._lines = bytearray()

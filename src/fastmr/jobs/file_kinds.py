@@ -1,5 +1,6 @@
 """Tells by their names what kind of files a ready job was given, and picks the format that reads them."""
 
+import os
 import re
 from typing import Any
 
@@ -24,10 +25,11 @@ def kind_of(paths: Any) -> str:
 
 
 def table(paths: Any, **csv_settings: Any) -> fastmr.Input:
-    """Rows as dicts: Parquet or JSON Lines if the files are named so, and otherwise CSV."""
+    """Rows as dicts: Parquet or JSON Lines if the files are named so, and otherwise CSV. Partition folders count."""
     if isinstance(paths, fastmr.Input):
         return paths
     kind = kind_of(paths)
-    if kind == "parquet":
-        return fastmr.Parquet(paths)
-    return fastmr.JsonLines(paths) if kind == "jsonl" else fastmr.Csv(paths, **csv_settings)
+    partitions = not (isinstance(paths, str | os.PathLike) and os.path.isfile(paths))
+    if kind not in ("parquet", "jsonl"):
+        return fastmr.Csv(paths, partitions=partitions, **csv_settings)
+    return (fastmr.Parquet if kind == "parquet" else fastmr.JsonLines)(paths, partitions=partitions)

@@ -5,6 +5,7 @@ from typing import TYPE_CHECKING, Any
 
 import pyarrow as pa
 
+from fastmr.formats.from_arrow import to_list
 from fastmr.task.batch_results import emit_result
 from fastmr.task.narrowing import Batch
 
@@ -30,7 +31,8 @@ class _Rows(Batch):
         emit_result(self._mapper(self._rows.slice(start, end - start)), self._work.sink)
 
     def record(self, index: int) -> tuple[Any, Any]:
-        row = self._rows.slice(index, 1).to_pylist()[0]
+        columns = zip(self._rows.schema.names, self._rows.slice(index, 1).columns, strict=True)
+        row = {name: to_list(column)[0] for name, column in columns}
         if self._positions is not None:
             return int(self._positions[index]), row
         return tuple(row.values()) if list(row) in (["offset", "line"], ["key", "value"]) else (None, row)

@@ -9,6 +9,7 @@ import pyarrow as pa
 from fastmr._native.columns import Column, FloatColumn, IntColumn, ObjectColumn, StringColumn, TupleColumn
 from fastmr._native.heavy import describe
 from fastmr.errors import UsageError
+from fastmr.formats.from_arrow import to_list
 
 
 def pair_columns(result: Any) -> tuple[Column, Column]:
@@ -94,20 +95,7 @@ def _arrow_column(array: pa.Array, key: bool) -> Column:
         return StringColumn(_words(array, array.type, 1), array.buffers()[2] or b"", text, _nulls(array))
     if pa.types.is_struct(kind) and key and kind.num_fields:
         return TupleColumn([_arrow_column(field, key) for field in array.flatten()])
-    if pa.types.is_timestamp(kind) or pa.types.is_duration(kind):
-        return ObjectColumn(_times(array))
-    return ObjectColumn(array.to_pylist())
-
-
-def _times(array: pa.Array) -> list[Any]:
-    """As `datetime` or `timedelta` where that is exact, and otherwise as NumPy's."""
-    exact = array.to_numpy(zero_copy_only=False)
-    coarse = exact.astype(f"{exact.dtype.kind}8[us]") if array.type.unit == "ns" else exact
-    items = coarse.tolist()
-    odd = ((coarse != exact) & ~np.isnat(exact)) | np.array([type(item) is int for item in items])
-    if getattr(array.type, "tz", None):
-        items = pa.array(coarse, mask=odd | np.isnat(exact)).cast(pa.timestamp("us", array.type.tz)).to_pylist()
-    return [exact[row] if unfit else item for row, (item, unfit) in enumerate(zip(items, odd, strict=True))]
+    return ObjectColumn(to_list(array))
 
 
 def _words(array: pa.Array, kind: pa.DataType, extra: int = 0) -> Any:

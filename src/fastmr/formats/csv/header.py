@@ -1,7 +1,8 @@
-"""Reads a CSV file's column names, and refuses a first row that is plainly not what the options say it is."""
+"""Reads a CSV file's column names and dialect, and refuses a top that could be read in more than one way."""
 
-from collections.abc import Iterable, Iterator
-from itertools import islice, pairwise
+import re
+from collections.abc import Callable, Iterable, Iterator
+from itertools import chain, islice, pairwise
 from typing import NamedTuple
 
 from fastmr.errors import InputError
@@ -10,6 +11,8 @@ from fastmr.formats.csv.rows import Block, Dialect
 
 _USUAL_DELIMITERS = ",;\t|"
 _TOP_ROWS = 20
+_SEP_LINE = re.compile(rb'"?sep=([\t !#-~])"?[,;\t]*(?:[\r\n]|$)', re.IGNORECASE)
+"""Tells Excel the delimiter."""
 
 
 class Layout(NamedTuple):
@@ -23,6 +26,7 @@ class Layout(NamedTuple):
 
 
 class Header(NamedTuple):
+    dialect: Dialect
     names: list[str]
     end: int
     """Rows that start before this offset are not data."""
@@ -42,26 +46,39 @@ def is_blank(row: bytes, dialect: Dialect) -> bool:
     return not row.strip(b" \t" + dialect.delimiter.encode())
 
 
-def read_header(blocks: Iterable[Block], layout: Layout, dialect: Dialect, encoding: str, path: str) -> Header | None:
-    """None if the file has no rows."""
-    rows = _filled_rows(blocks, layout.skip_rows, dialect)
+def read_header(
+    blocks_in: Callable[[Dialect], Iterator[Block]], layout: Layout, dialect: Dialect, encoding: str, path: str
+) -> Header | None:
+    """None if the file has no rows. `blocks_in` reads the file from its start."""
+    blocks = blocks_in(dialect)
+    opening = list(islice(blocks, 1))
+    if opening and (sep := _SEP_LINE.match(opening[0].data)):
+        stated = dialect if layout.delimiter_given else dialect._replace(delimiter=sep[1].decode())
+        layout = layout._replace(skip_rows=max(layout.skip_rows, 1), delimiter_given=True)
+        if stated != dialect:
+            return read_header(blocks_in, layout, stated, encoding, path)
+    rows = _filled_rows(chain(opening, blocks), layout.skip_rows, dialect)
     if (top := next(rows, None)) is None:
         return None
     first = top.block
     raw_fields = _fields(first, dialect)
     sample = [top, *islice(rows, _TOP_ROWS)] if len(raw_fields) == 1 or not layout.header else [top]
-    if not layout.delimiter_given:
-        _check_delimiter(sample, dialect, path)
+    if not layout.delimiter_given and (other := _other_delimiter(sample, layout, dialect, path)):
+        dialect = dialect._replace(delimiter=other)
+        return read_header(blocks_in, layout._replace(delimiter_given=True), dialect, encoding, path)
     if not layout.header:
-        return Header(layout.names or [str(index) for index in range(len(raw_fields))], first.offset)
+        return Header(dialect, layout.names or [str(index) for index in range(len(raw_fields))], first.offset)
+    later = [field for field in raw_fields[1:] if field.strip()]
+    if later and not (layout.strip_given or layout.names) and all(field.startswith(b" ") for field in later):
+        return read_header(blocks_in, layout._replace(strip_given=True), dialect._replace(strip=True), encoding, path)
     end = first.offset + len(first.data)
-    if first.ends_inside or len(first.misquoted):
+    if first.ends_inside or first.misquoted:
         raise InputError(
             f"{path}: the header has a stray or unclosed quote, or the delimiter is not {dialect.delimiter!r}. "
-            "Correct it, or pass delimiter= or quote=None."
+            "Correct it, or pass delimiter=, escape= or quote=None."
         )
     if layout.names:
-        return Header(layout.names, end)
+        return Header(dialect, layout.names, end)
     if b"\0" in first.data:
         raise InputError(f"{path}: the header holds NUL bytes. If the file is UTF-16, pass encoding='utf-16-le'.")
     try:
@@ -81,12 +98,7 @@ def read_header(blocks: Iterable[Block], layout: Layout, dialect: Dialect, encod
             f"{path}: the header names the column {twice[0]!r} more than once. Pass names=[...] to name the "
             "columns yourself, and header=False too if the file has no header."
         )
-    if len(names) > 1 and not layout.strip_given and all(field.startswith(" ") for field in fields[1 : len(names)]):
-        raise InputError(
-            f"{path} has a space after each delimiter. Pass strip=True to drop the spaces around fields, "
-            "or strip=False to keep them."
-        )
-    return Header(names, end, len(fields) - len(names), first.data if len(names) > 1 else None)
+    return Header(dialect, names, end, len(fields) - len(names), first.data if len(names) > 1 else None)
 
 
 def _refuse_title(names: list[str], top: list[_Row], dialect: Dialect, path: str) -> None:
@@ -110,18 +122,27 @@ def _filled_rows(blocks: Iterable[Block], skip_rows: int, dialect: Dialect) -> I
 
 def _fields(row: Block, dialect: Dialect) -> list[bytes]:
     cuts = [-1, *row.unquoted(ord(dialect.delimiter)), len(row.data)]
-    fields = [row.data[start + 1 : end] for start, end in pairwise(cuts)]
+    fields = [dialect.standard(row.data[start + 1 : end]) for start, end in pairwise(cuts)]
     quote = (dialect.quote or "\n").encode()
     return [field[1:-1].replace(quote * 2, quote) if field.startswith(quote) else field for field in fields]
 
 
-def _check_delimiter(rows: list[_Row], dialect: Dialect, path: str) -> None:
-    """Refuse if the first row has more of another usual delimiter, or if most of several rows have one."""
-    own = len(rows[0].block.unquoted(ord(dialect.delimiter)))
-    for other in _USUAL_DELIMITERS.replace(dialect.delimiter, ""):
-        counts = [len(row.block.unquoted(ord(other))) for row in rows]
-        if counts[0] > own or (other in ";\t" and sum(map(bool, counts)) > max(len(rows) // 2, 1)):
+def _other_delimiter(rows: list[_Row], layout: Layout, dialect: Dialect, path: str) -> str | None:
+    """The one usual delimiter that the header holds, if it is not the dialect's.
+
+    Refuses if the first row has several and more of another, or if most of several rows have another.
+    """
+    quote = re.escape(dialect.quote or "\n").encode()
+    bare = [re.sub(b"%s[^%s]*%s" % (quote, quote, quote), b"", row.block.data) for row in rows]
+    counts = {mark: [text.count(mark.encode()) for text in bare] for mark in _USUAL_DELIMITERS if mark != dialect.quote}
+    held = [mark for mark in counts if counts[mark][0]]
+    if len(held) == 1 and held != [dialect.delimiter] and (layout.header or all(counts[held[0]])):
+        return held[0]
+    own = counts.pop(dialect.delimiter, [0])[0]
+    for other, found in counts.items():
+        if found[0] > own or (other in ";\t" and sum(map(bool, found)) > max(len(rows) // 2, 1)):
             raise InputError(
                 f"{path} seems to be separated by {other!r}, not {dialect.delimiter!r}. Pass delimiter={other!r}, "
                 f"or delimiter={dialect.delimiter!r} to insist."
             )
+    return None

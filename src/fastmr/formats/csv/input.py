@@ -1,17 +1,20 @@
 """The `Csv` input: its options, and the plan of its splits. Every task reads its file's header for itself."""
 
 import os
-from collections.abc import Iterable, Iterator, Mapping, Sequence
+from collections.abc import Container, Iterable, Iterator, Mapping, Sequence
 from contextlib import closing
+from functools import partial
 from itertools import pairwise
+from types import MappingProxyType
 from typing import TYPE_CHECKING, Any
 
 from fastmr.errors import UsageError
 from fastmr.formats.base import Pair, Split
-from fastmr.formats.columns import name_list
+from fastmr.formats.columns import all_found, name_list
 from fastmr.formats.compression import codec_of
 from fastmr.formats.files import MAX_RECORD_SIZE, WHOLE, FileInfo, Paths, whole_number
 from fastmr.formats.lines import LineInput
+from fastmr.formats.partitions import partition_values
 from fastmr.formats.stores import explained
 
 if TYPE_CHECKING:
@@ -29,21 +32,41 @@ def character(option: str, value: Any) -> str:
     return value
 
 
+def _date_formats(given: Any, types: Mapping[str, "pa.DataType"]) -> dict[str, str]:
+    import pyarrow as pa
+
+    dated = [name for name, kind in types.items() if pa.types.is_date(kind) or pa.types.is_timestamp(kind)]
+    formats = dict(given) if isinstance(given, Mapping) else dict.fromkeys(dated, given)
+    if not formats or not formats.keys() <= set(dated):
+        raise UsageError("date_format is for the columns that types= makes dates, as in types={'day': datetime.date}.")
+    if not all(isinstance(form, str) and "%" in form for form in formats.values()):
+        raise UsageError(f"date_format takes the formats of strptime, such as '%d.%m.%Y', not {given!r}.")
+    return formats
+
+
 class Csv(LineInput):
     """Rows as (byte offset, dict). Fields are strings unless `types` says otherwise. Empty rows are not records.
 
-    delimiter: a comma by default, and a tab in `.tsv` files.
+    delimiter: by default a comma, a tab in `.tsv` files, or the one that the top of the file shows.
     quote: None if quotes are plain text.
+    escape: the character, such as Spark's backslash, that makes a quote inside quotes plain text.
     header: whether the first row names the columns. If nothing does, they are called "0", "1", ...
     names: the columns' names, in place of the header's.
     skip_rows: rows above the header.
-    columns: the columns to give; by default all.
+    columns: the columns to give; by default all. One that only some files have is None in the others.
     types: column name -> int, float, bool, date, datetime, bytes or a pyarrow type.
+    date_format: a `strptime` format for all dates and times, or column name -> format. By default, ISO 8601.
     nulls: spellings of None, besides an empty field, in a column that is not text.
     decimal: the decimal mark.
     ragged: let rows lack fields at the end, which then are empty, or add empty ones.
-    strip: whether to drop the spaces around text. It must be given if the header has a space after each delimiter.
+    strip: whether to drop the spaces around text. By default, if the header has one after each delimiter.
+    partitions: add a column for each folder, such as `year=2024/`, directly above a file.
     """
+
+    _escape: str | None = None
+    _date_formats: Mapping[str, str] = MappingProxyType({})
+    _partitions = False
+    _may_lack = True
 
     def __init__(
         self,
@@ -51,16 +74,19 @@ class Csv(LineInput):
         *,
         delimiter: str | None = None,
         quote: str | None = '"',
+        escape: str | None = None,
         encoding: str = "utf-8",
         header: bool = True,
         names: Sequence[str] | None = None,
         skip_rows: int = 0,
         columns: Sequence[str] | None = None,
         types: Mapping[str, Any] | None = None,
+        date_format: str | Mapping[str, str] | None = None,
         nulls: Sequence[str] = (),
         decimal: str = ".",
         ragged: bool = False,
         strip: bool | None = None,
+        partitions: bool = False,
         max_record_size: int | str = MAX_RECORD_SIZE,
         filesystem: Any = None,
     ) -> None:
@@ -90,48 +116,83 @@ class Csv(LineInput):
             ragged,
             bool(strip),
         )
+        if escape not in (None, quote):
+            self._escape = character("escape", escape)
+            if escape == (delimiter or ","):
+                raise UsageError("delimiter and escape must differ.")
+        if date_format is not None:
+            self._date_formats = _date_formats(date_format, self._conversion.types)
+        if partitions:
+            self._partitions = True
 
     def columns(self) -> list[str]:
         """The names in each record's dict, going by the first file that has a row."""
-        headers = filter(None, (self._header(file.path) for file in self._list()))
-        return list(self._conversion.columns or next((header.names for header in headers), []))
+        names = filter(None, (self._names_in(file.path) for file in self._list()))
+        return list(self._conversion.columns or next(names, []))
+
+    def splits(self, split_size: int) -> Iterator[Split]:
+        wanted = self._conversion.columns
+        if wanted and not all_found(wanted, [file.path for file in self._list()], self._names_in):
+            self._may_lack = False
+        return super().splits(split_size)
 
     def read(self, split: Split) -> Iterable[Pair]:
+        return self._read_fields(split, None)
+
+    def _read_fields(self, split: Split, fields: Container[str] | None) -> Iterable[Pair]:
         from fastmr.formats.arrow import placed_dicts
 
-        return placed_dicts(self._parse(split))
+        return placed_dicts(self._parse(split, fields), split.path)
 
     def batches(self, split: Split) -> Iterator["pa.RecordBatch"]:
         """The file's columns."""
         from fastmr.formats.arrow import PlacedBatches
 
-        return PlacedBatches(self._parse(split))
+        return PlacedBatches(self._parse(split, None))
 
-    def _parse(self, split: Split) -> Iterator["Placed"]:
+    def _parse(self, split: Split, fields: Container[str] | None) -> Iterator["Placed"]:
         from fastmr.formats.csv.parsing import Parser
 
         if header := self._header(split.path):
-            parser = Parser(header, self._conversion, self._dialect(split.path), self._encoding, split.path)
-            for block in self._row_blocks(split):
+            parser = Parser(
+                header,
+                self._conversion,
+                self._encoding,
+                split.path,
+                constants=self._constants(split.path),
+                date_formats=self._date_formats,
+                may_lack=self._may_lack,
+                fields=fields,
+            )
+            for block in self._row_blocks(split, header.dialect):
                 yield from parser.parse(block)
+
+    def _constants(self, path: str) -> dict[str, str | None]:
+        return partition_values(path, self._conversion.columns, self._partitions)
+
+    def _names_in(self, path: str) -> list[str]:
+        header = self._header(path)
+        return list(dict.fromkeys([*self._conversion.spelled(header.names), *self._constants(path)])) if header else []
 
     def _header(self, path: str) -> "Header | None":
         from fastmr.formats.csv.header import read_header
 
-        blocks = self._row_blocks(Split(path, detail=WHOLE))
-        return read_header(blocks, self._layout, self._dialect(path), self._encoding, path)
+        blocks_in = partial(self._row_blocks, Split(path, detail=WHOLE))
+        return read_header(blocks_in, self._layout, self._dialect(path), self._encoding, path)
 
-    def _row_blocks(self, split: Split) -> Iterator["Block"]:
+    def _row_blocks(self, split: Split, dialect: "Dialect") -> Iterator["Block"]:
         from fastmr.formats.csv.rows import row_blocks
 
         with closing(self._line_blocks(split)) as lines:
-            yield from row_blocks(lines, self._dialect(split.path), split.path, self._max_record_size)
+            yield from row_blocks(lines, dialect, split.path, self._max_record_size)
 
     def _dialect(self, path: str) -> "Dialect":
+        """As the options and the file's name have it. The top of the file may show another."""
         from fastmr.formats.csv.rows import Dialect
 
         name = os.path.splitext(path)[0] if codec_of(path) else path
-        return Dialect(self._delimiter or ("\t" if name.lower().endswith(".tsv") else ","), self._quote)
+        delimiter = self._delimiter or ("\t" if name.lower().endswith(".tsv") else ",")
+        return Dialect(delimiter, self._quote, self._escape, self._conversion.strip)
 
     def _split_file(self, file: FileInfo, split_size: int) -> Iterable[Split]:
         from fastmr.formats.csv.rows import row_starts
@@ -140,7 +201,7 @@ class Csv(LineInput):
             return super()._split_file(file, split_size)
         if not self._reachable(file.path):
             return super()._split_file(file, file.size)
-        dialect = self._dialect(file.path)
         with explained(f"{file.path} cannot be read"), self._open_raw(file.path) as stream:
+            dialect = header.dialect if (header := self._header(file.path)) else self._dialect(file.path)
             starts = [*row_starts(stream, file.size, split_size, dialect, file.path, self._max_record_size), file.size]
         return [Split(file.path, start, end - start) for start, end in pairwise(starts)]

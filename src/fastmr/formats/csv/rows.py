@@ -6,9 +6,12 @@ Whether a byte is inside quotes follows from the runs of quote characters before
     an odd run after a delimiter or line end   flips the state: it opens a field, or closes one
     any other odd run                          leaves the state outside: it closes a field, or is plain text (5" nails)
 
+A quote after an odd number of escape characters, if the dialect has one, is no quote character.
+
 So the state at any line is known from the last run of the third kind, and planning seldom reads far to place a split.
 """
 
+import re
 from codecs import BOM_UTF8
 from collections.abc import Iterable, Iterator
 from typing import IO, NamedTuple
@@ -16,6 +19,7 @@ from typing import IO, NamedTuple
 import numpy as np
 from numpy.typing import NDArray
 
+from fastmr._native.csvscan import follow_quotes
 from fastmr._native.lines import LineBlocks
 from fastmr.errors import InputError
 from fastmr.formats.streams import borrowed
@@ -27,6 +31,26 @@ _LF, _CR = b"\n\r"
 class Dialect(NamedTuple):
     delimiter: str
     quote: str | None
+    escape: str | None = None
+    strip: bool = False
+    """Whether spaces around a field, even before its opening quote, are not part of it."""
+
+    def standard(self, rows: bytes) -> bytes:
+        """Sound rows, with their quoted fields as RFC 4180 spells them."""
+        if self.quote is None:
+            return rows
+        quote, escape = self.quote.encode(), (self.escape or "").encode()
+        if not ((escape and escape in rows) or (self.strip and b" " + quote in rows)):
+            return rows
+        q, e, d = map(re.escape, (quote, escape, self.delimiter.encode()))
+        spaces = b" *+" if self.strip and self.delimiter != " " else b""
+        content = b"[^%s%s]++|%s" % (q, e, q + q) + (b"|%s." % e if escape else b"")
+        quoted = re.compile(rb"(?<![^%s\r\n])%s(%s(?:%s)*+%s)" % (d, spaces, q, content, q), re.DOTALL)
+        if not escape:
+            return quoted.sub(rb"\1", rows)
+        escaped = re.compile(b"%s[%s%s]" % (e, e, q))
+        meanings = {escape + escape: escape, escape + quote: quote + quote}
+        return quoted.sub(lambda field: escaped.sub(lambda pair: meanings[pair[0]], field[1]), rows)
 
 
 class Block:
@@ -37,39 +61,19 @@ class Block:
             offset, data = len(BOM_UTF8), data[len(BOM_UTF8) :]
         self.offset, self.data = offset, data
         self.bytes = np.frombuffer(data, np.uint8)
-        self.settled = False
+        changes, misquoted, self.ends_inside, settled = follow_quotes(data, dialect, inside)
+        self._changes, self._starts_inside = np.frombuffer(changes, np.int64), inside
+        self.settled = settled
         """Whether `ends_inside` would be the same whatever the state at the start."""
-        self.misquoted: Positions = np.empty(0, np.intp)
+        self.misquoted = misquoted
         """Closing quotes that text follows."""
-        self._runs: Positions = np.empty(0, np.intp)
-        self._inside = np.array([inside])
-        """The state before the first run, then after each."""
-        if dialect.quote and dialect.quote.encode() in data:
-            self._follow_quotes(dialect, inside)
-        self.ends_inside = bool(self._inside[-1])
-
-    def _follow_quotes(self, dialect: Dialect, inside: bool) -> None:
-        padded = np.frombuffer(b"\n" + self.data + b"\n", np.uint8)
-        quotes = padded == ord(dialect.quote or "")
-        edges = np.flatnonzero(quotes[1:] != quotes[:-1])
-        starts, ends = edges[::2], edges[1::2]
-        separates = np.zeros(256, bool)
-        separates[[_LF, _CR, ord(dialect.delimiter)]] = True
-        odd, field_start = ((ends - starts) & 1).astype(bool), separates[padded[starts]]
-        resets = odd & ~field_start
-        flips = np.cumsum(odd & field_start) + inside
-        after = ((flips - np.maximum.accumulate(flips * resets)) & 1).astype(bool)
-        self._runs, self._inside = starts, np.concatenate(([inside], after))
-        closes = ~after & (self._inside[:-1] | field_start)
-        self.misquoted = starts[closes & ~separates[padded[ends + 1]]]
-        self.settled = bool(resets.any())
 
     def unquoted(self, character: int) -> Positions:
         """Where `character` stands outside quotes."""
         return self._outside(np.flatnonzero(self.bytes == character))
 
     def _outside(self, positions: Positions) -> Positions:
-        return np.compress(~self._inside[np.searchsorted(self._runs, positions)], positions)
+        return np.compress(np.searchsorted(self._changes, positions) % 2 == self._starts_inside, positions)
 
     def rows(self) -> tuple[Positions, Positions]:
         """Where each row starts and ends, without its LF, CRLF or CR. Empty rows count."""

@@ -2,13 +2,14 @@
 
 from collections.abc import Iterable, Iterator, Sequence
 from contextlib import contextmanager
+from functools import partial
 from typing import TYPE_CHECKING, Any
-from urllib.parse import unquote
 
 from fastmr.errors import InputError
 from fastmr.formats.base import Pair, Split
-from fastmr.formats.columns import missing_column, name_list, repeated
+from fastmr.formats.columns import all_found, missing_column, name_list, repeated, respelled
 from fastmr.formats.files import FileInfo, FileInput, Paths, open_file
+from fastmr.formats.partitions import partition_values
 from fastmr.formats.stores import explained
 
 if TYPE_CHECKING:
@@ -21,25 +22,38 @@ if TYPE_CHECKING:
 class Parquet(FileInput):
     """Rows as (number in the file, dict). Only `columns` are read; by default all that the file holds.
 
-    `columns` may also name a partition folder, such as `year` in `year=2024/`, whose value is given as text.
+    `columns` may also name a partition folder, such as `year` in `year=2024/`, whose value is given as text, and a
+    column that only some files have, which is None in the others. `partitions` adds a column for each such folder
+    directly above a file.
     """
 
     _position = "row"
+    _partitions = False
+    _may_lack = True
 
-    def __init__(self, paths: Paths, columns: Sequence[str] | None = None, *, filesystem: Any = None) -> None:
+    def __init__(
+        self, paths: Paths, columns: Sequence[str] | None = None, *, partitions: bool = False, filesystem: Any = None
+    ) -> None:
         super().__init__(paths, filesystem)
         self._columns = None if columns is None else name_list("columns", columns)
+        if partitions:
+            self._partitions = True
 
     def columns(self) -> list[str]:
         """The names in each record's dict, going by the first file."""
         if self._columns or not self._list():
             return list(self._columns or [])
-        return list(self._schema(self._list()[0].path).names)
+        return self._names_in(self._list()[0].path)
+
+    def _names_in(self, path: str) -> list[str]:
+        return list(
+            dict.fromkeys([*self._schema(path).names, *partition_values(path, self._columns, self._partitions)])
+        )
 
     def read(self, split: Split) -> Iterable[Pair]:
         from fastmr.formats.arrow import placed_dicts
 
-        return placed_dicts(self._placed(split))
+        return placed_dicts(self._placed(split), split.path)
 
     def batches(self, split: Split) -> Iterator["pa.RecordBatch"]:
         """The file's columns."""
@@ -48,30 +62,35 @@ class Parquet(FileInput):
         return PlacedBatches(self._placed(split))
 
     def _placed(self, split: Split) -> Iterator["Placed"]:
-        import pyarrow as pa
+        from fastmr.formats.arrow import completed
+        from fastmr.formats.parquet.groups import group_batches
 
-        from fastmr.formats.arrow import BATCH_BYTES, BATCH_ROWS
-
+        constants = partition_values(split.path, self._columns, self._partitions)
         with self._table(split.path) as table:
-            names = table.schema_arrow.names
-            wanted = self._columns or names
+            own_names = table.schema_arrow.names
+            names = respelled(own_names, [name for name in self._columns or () if name not in constants])
+            wanted = self._columns or list(dict.fromkeys([*names, *constants]))
             if twice := repeated(name for name in names if name in wanted):
                 raise InputError(f"{split.path} has two columns named {twice[0]!r}. Pass columns= without that name.")
-            partitions = _partitions(split.path, [name for name in wanted if name not in names], names)
-            stored = [name for name in wanted if name in names]
+            for name in wanted:
+                if not (self._may_lack or name in names or name in constants):
+                    folders = partition_values(split.path, None, nearest=True)
+                    raise InputError(missing_column(split.path, name, [*own_names, *folders]))
+            stored = {name: own_names[names.index(name)] for name in wanted if name in names}
             row = split.start
-            for index in split.detail or range(table.num_row_groups):
-                group = table.metadata.row_group(index)
-                rows = min(BATCH_ROWS, BATCH_BYTES * group.num_rows // max(group.total_byte_size, 1) + 1)
-                for batch in table.iter_batches(rows, [index], stored, use_threads=False):
-                    for name, value in partitions.items():
-                        batch = batch.append_column(name, pa.repeat(pa.scalar(value, pa.string()), batch.num_rows))
-                    yield range(row, row + batch.num_rows), batch.select(wanted) if partitions else batch
-                    row += batch.num_rows
+            groups = split.detail or range(table.num_row_groups)
+            for batch in group_batches(table, groups, list(stored.values()), partial(self._table, split.path)):
+                count = batch.num_rows
+                if batch.schema.names != wanted:
+                    batch = completed({name: batch[own] for name, own in stored.items()}, wanted, count, constants)
+                yield range(row, row + count), batch
+                row += count
 
     def splits(self, split_size: int) -> Iterator[Split]:
         from concurrent.futures import ThreadPoolExecutor
 
+        if self._columns and not all_found(self._columns, [file.path for file in self._list()], self._names_in):
+            self._may_lack = False
         with ThreadPoolExecutor(8) as pool:  # In a store, each footer is a request.
             for splits in pool.map(lambda file: self._split_file(file, split_size), self._list()):
                 yield from splits
@@ -97,26 +116,40 @@ class Parquet(FileInput):
             return table.schema_arrow
 
     @contextmanager
-    def _table(self, path: str) -> Iterator["pq.ParquetFile"]:
+    def _table(self, path: str, **options: Any) -> Iterator["pq.ParquetFile"]:
         import pyarrow as pa
         import pyarrow.parquet as pq
 
         store = self._store(path)
-        with store.open_file(path) if store else open_file(path) as source:
+        with store.open_file(path) if store else open_file(path) as stream:
+            source = _Watched(stream)
             try:
-                yield pq.ParquetFile(source, buffer_size=1 << 20, pre_buffer=False, page_checksum_verification=True)
-            except (pa.ArrowInvalid, pa.ArrowNotImplementedError, OSError) as error:
-                # In a store, an OSError may be the network's, and a retry may pass.
-                if isinstance(error, OSError) and (error.errno or store):
+                yield pq.ParquetFile(
+                    source, buffer_size=1 << 20, pre_buffer=False, page_checksum_verification=True, **options
+                )
+            except (pa.ArrowInvalid, pa.ArrowNotImplementedError, OSError, UnicodeError) as error:
+                if source.failure:
+                    raise source.failure from None
+                if getattr(error, "errno", None):
                     raise
                 raise InputError(
                     f"{path} cannot be read as Parquet: {str(error).strip().rstrip('.')}. Replace it, or leave it out."
                 ) from None
 
 
-def _partitions(path: str, wanted: list[str], stored: list[str]) -> dict[str, str | None]:
-    folders = dict(folder.split("=", 1) for folder in path.split("/")[:-1] if "=" in folder)
-    for name in wanted:
-        if name not in folders:
-            raise InputError(missing_column(path, name, [*stored, *folders]))
-    return {name: None if folders[name] == "__HIVE_DEFAULT_PARTITION__" else unquote(folders[name]) for name in wanted}
+class _Watched:
+    """Keeps a stream's own error, which may pass on a retry. pyarrow raises OSError for a damaged file too."""
+
+    closed = False
+
+    def __init__(self, stream: Any) -> None:
+        self._stream = stream
+        self.failure: Exception | None = None
+        self.seek, self.tell = stream.seek, stream.tell
+
+    def read(self, size: int) -> Any:
+        try:
+            return self._stream.read(size)
+        except Exception as error:
+            self.failure = error
+            raise
