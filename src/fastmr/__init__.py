@@ -12,6 +12,7 @@ if TYPE_CHECKING:
     from fastmr._native.keys import Descending
     from fastmr._native.partition import hash_key
     from fastmr.checking import check
+    from fastmr.code.broadcast import Broadcast
     from fastmr.errors import Error, InputError, JobError, UsageError
     from fastmr.formats.base import Input, Output, Split
     from fastmr.formats.csv.input import Csv
@@ -29,11 +30,10 @@ if TYPE_CHECKING:
     from fastmr.mappers import Grep, Lines, Words
     from fastmr.pipeline import Pipeline
     from fastmr.result import Result
-    from fastmr.task.broadcast import Broadcast
     from fastmr.task.context import context, counter
 
 _HOMES = {
-    "Broadcast": "task.broadcast",
+    "Broadcast": "code.broadcast",
     "Csv": "formats.csv.input",
     "CsvOutput": "formats.csv.output",
     "Descending": "_native.keys",

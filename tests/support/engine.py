@@ -8,10 +8,11 @@ from pathlib import Path
 from fastmr import Input, Split
 from fastmr._native.pairs import merge_pairs, read_pairs
 from fastmr._native.runfile import segment_range
+from fastmr.code.loading import LoadedProgram
+from fastmr.code.packing import pack
 from fastmr.formats.resolve import as_output
 from fastmr.task import sampling
 from fastmr.task.attempt import Attempt
-from fastmr.task.program import pack
 from fastmr.task.spec import MAP_OUTPUT, Done, Program, Segment, Source, Task
 
 
@@ -53,11 +54,14 @@ class Engine:
         source = Source(settings.pop("input", Listed()), mapper, batched)
         self.program = Program(sources=[source], reducers=reducers, reducer=reducer, **settings)
         self.packed = pack(self.program)
+        for name, data in self.packed.blobs.items():
+            (self.root / name).write_bytes(data)
+        self.loaded = LoadedProgram(self.packed.program, str(self.root))
         self.counters, self.results, self.map_files = Counter(), [], []
 
     def attempt(self, task, segments=()):
         self.desk = Desk(self.root, self.memory, segments)
-        result = Attempt(self.packed, task, self.desk).run()
+        result = Attempt(self.loaded, task, self.desk).run()
         self.results.append(result)
         if isinstance(result, Done):
             self.counters.update(result.counters)

@@ -18,8 +18,10 @@ from fastmr._native.streams cimport Run, Sink, Source, read_into
 from fastmr._native.values cimport VALUE_IN_KEY, Cursor, read_value, skip_value, write_value
 
 import os
+import pickle
 from array import array
 from bisect import bisect_left
+from contextvars import ContextVar
 
 from xxhash import xxh3_64_intdigest
 
@@ -31,12 +33,12 @@ from fastmr.errors import InputError
 cdef bytes MAGIC = b"fastmrP\x01"
 cdef int FAN_IN = 32
 
+pickler = ContextVar("pickler", default=pickle.dumps)  # A task sets its own.
+
 
 def _dumps(value):
     """With whatever classes the value needs that a later reader could not import."""
-    import cloudpickle
-
-    return cloudpickle.dumps(value, 5)
+    return pickler.get()(value)
 
 
 @cython.final

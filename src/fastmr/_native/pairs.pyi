@@ -1,5 +1,6 @@
-from collections.abc import Iterable
-from typing import IO
+from collections.abc import Callable, Iterable
+from contextvars import ContextVar
+from typing import IO, Any
 
 from fastmr._native.cells import Cells
 from fastmr._native.streams import Sink, Source
@@ -13,3 +14,5 @@ class PairRecords(Source):
 
 def read_pairs(stream: IO[bytes], name: str, start: int = 0, end: int | None = None) -> PairRecords: ...
 def merge_pairs(paths: Iterable[str], folder: str) -> Source: ...
+
+pickler: ContextVar[Callable[[Any], bytes]]

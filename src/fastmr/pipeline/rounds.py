@@ -13,19 +13,27 @@ from itertools import count, islice
 from typing import Any, Self
 from weakref import WeakValueDictionary
 
+from fastmr.code.fingerprint import job_digest
+from fastmr.code.packing import ROLES, pack
 from fastmr.errors import UsageError
-from fastmr.formats.base import Pair
+from fastmr.formats.base import Output, Pair
 from fastmr.formats.items import Items
 from fastmr.job import Job, Mapped
 from fastmr.options import Options
 from fastmr.pipeline.store import START_AGAIN, Entry, RoundStore
 from fastmr.result import Result
-from fastmr.runner.fingerprint import fingerprint
 from fastmr.runner.output import check_free, destination_of
+from fastmr.runner.plan import sources_of
 from fastmr.runner.session import Session
+from fastmr.task.spec import Program
 from fastmr.worker import scratch
 
 ROUND_OPTIONS = ("reducers", "split_size")
+
+
+def _digest(job: Job, input: Any) -> str:
+    roles = {name: getattr(job, name) for name in ROLES}
+    return job_digest(pack(Program(sources=sources_of(job, input), output=Output(), reducers=0, **roles)))
 
 
 class Pipeline:
@@ -73,7 +81,7 @@ class Pipeline:
         """Run one round. Its `Result` is input for later rounds; its pairs last for as long as you keep that."""
         self._prepare(job, options)
         number = self._number + 1
-        identity = fingerprint(job, self._by_number(input)) if self._output is not None else ""
+        identity = _digest(job, self._by_number(input)) if self._output is not None else ""
         if number <= len(self._store.entries):
             entry = self._store.entries[number - 1]
             if entry.fingerprint != identity:

@@ -7,6 +7,7 @@ import time
 
 from msgspec import structs
 
+from fastmr.code.packing import dumps
 from fastmr.coordinator import events as ev
 from fastmr.coordinator import machine
 from fastmr.errors import JobError
@@ -16,11 +17,10 @@ from fastmr.runner.failure import HostsLost, task_error
 from fastmr.runner.fleet import Fleet
 from fastmr.runner.host import Depot, Gone, Host, News, UploadFailed
 from fastmr.runner.output import Claim, output_trouble
-from fastmr.runner.plan import Plan, portable
+from fastmr.runner.plan import Plan
 from fastmr.runner.whereabouts import Whereabouts
 from fastmr.status import log
 from fastmr.status.monitor import Monitor
-from fastmr.storage.destination import Folder
 from fastmr.task.spec import Done, Failed, Kind, Task
 from fastmr.wire import messages as wire
 from fastmr.wire.channel import encode
@@ -51,8 +51,8 @@ class Dispatcher:
             claim.stale_token,
             len(plan.maps),
             plan.reducers,
-            plan.packed,
-            portable(claim.destination, "output", plain=isinstance(claim.destination, Folder)),
+            plan.packed.program,
+            dumps(claim.destination, "output"),
         )
         self._depot = Depot(self._begin.round, claim.token, claim.destination, whereabouts.on_driver)
         self._machine = machine.Coordinator(
@@ -106,17 +106,17 @@ class Dispatcher:
 
     def _greet(self, host: Host) -> None:
         host.depot = self._depot
+        blobs = {name: data for name, data in self._plan.packed.blobs.items() if name not in host.blobs}
+        host.blobs.update(blobs)
         if host.link.local:
             environment = pickle.dumps((sys.path, _working_folder(), self._side_files))
-            host.send(structs.replace(self._begin, environment=environment))
+            host.send(structs.replace(self._begin, blobs=blobs, environment=environment))
             return
         if self._bundle is None:
-            from fastmr.shipping import bundle
-
-            self._bundle = bundle(self._plan.program, self._options.files)
+            self._bundle = self._plan.packed.bundle()
         fresh = self._bundle if host.bundle != self._bundle else b""
         host.bundle = self._bundle
-        host.send(structs.replace(self._begin, bundle=fresh, survey=self._whereabouts.question()))
+        host.send(structs.replace(self._begin, blobs=blobs, bundle=fresh, survey=self._whereabouts.question()))
 
     def _hear(self, host: Host, news: News) -> None:
         match news:

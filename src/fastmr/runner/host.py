@@ -74,6 +74,7 @@ class Host:
         self.joined: wire.Joined | None = None
         self.depot: Depot | None = None
         self.bundle = b""
+        self.blobs: set[str] = set()
         """The last that it was sent."""
         self._channel = Channel(link.read_fd, link.write_fd, HANDSHAKE_SECONDS)
         self._outbox: Outbox | None = None

@@ -4,6 +4,7 @@ import os
 from collections.abc import Sequence
 
 from fastmr import capacity
+from fastmr.code.loading import LoadedProgram
 from fastmr.options import Options
 from fastmr.runner.books import Books
 from fastmr.runner.failure import task_error
@@ -39,6 +40,10 @@ class Inline:
     def run(self) -> None:
         chosen, plan, books = self._options.map_tasks, self._plan, self._books
         with temporary_folder(self._options) as self._folder:
+            for name, data in plan.packed.blobs.items():
+                with open(os.path.join(self._folder, name), "wb") as file:
+                    file.write(data)
+            self._loaded = LoadedProgram(plan.packed.program, self._folder)
             # Boundaries from any sample will do when the output is not kept, and the chosen maps' shows their faults.
             if chosen and books.samples:
                 plan.samples = dict.fromkeys(chosen, max(plan.samples.values()))
@@ -62,7 +67,7 @@ class Inline:
         os.mkdir(folder := os.path.join(self._folder, str(self._serial)))
         order = Assign(self._serial, task, folder, local=self._outputs)
         workbench = Workbench(self._site, order, memoryview(bytearray(8)))
-        attempt = Attempt(self._plan.packed, task, workbench)
+        attempt = Attempt(self._loaded, task, workbench)
         self._monitor.attempt_started(task, HOST, 0, False)
         result = workbench.outcome(attempt.run()).result
         self._monitor.attempt_ended(kind, index, 0, "failed" if isinstance(result, Failed) else "committed", result)

@@ -10,19 +10,11 @@ import zlib
 import msgspec
 from msgspec import Struct
 
+from fastmr.code.fingerprint import Identity as Identity
 from fastmr.errors import UsageError
 from fastmr.task.spec import Done, Kind
 
 VERSION = 1
-
-
-class Identity(Struct, frozen=True):
-    """What must be the same for a run to continue another."""
-
-    code: str
-    input: str
-    layout: str
-    """The output format, split size and number of reducers."""
 
 
 class Header(Struct, tag=True):

@@ -1,10 +1,9 @@
 """Turns a job and its input into one round's program and map tasks. It writes nothing."""
 
-import pickle
 from collections.abc import Iterator
-from types import NoneType
 from typing import TYPE_CHECKING, Any
 
+from fastmr.code.packing import dumps, pack
 from fastmr.errors import UsageError
 from fastmr.formats.files import FileInput
 from fastmr.formats.resolve import as_inputs, as_output, pack_splits
@@ -12,7 +11,6 @@ from fastmr.formats.stores import is_url
 from fastmr.options import Options
 from fastmr.runner import sizing
 from fastmr.task import sampling
-from fastmr.task.program import pack
 from fastmr.task.spec import Kind, Mapped, Program, Source, Task
 
 if TYPE_CHECKING:
@@ -42,18 +40,6 @@ def disk_inputs(sources: list[Source]) -> dict[int, FileInput]:
         for number, (input, *_) in enumerate(sources)
         if isinstance(input, FileInput) and input._filesystem is None and not all(map(is_url, input._patterns))
     }
-
-
-def portable(value: object, role: str, *, plain: bool) -> bytes:
-    """A pickle that any worker can load. `plain` promises that nothing in it is the user's, which saves an import."""
-    if plain:
-        return pickle.dumps(value)
-    import cloudpickle
-
-    try:
-        return bytes(cloudpickle.dumps(value))
-    except (pickle.PicklingError, TypeError, AttributeError) as error:
-        raise UsageError(f"The {role} cannot be sent to the workers: {error}.") from None
 
 
 class Plan:
@@ -92,16 +78,14 @@ class Plan:
             profile=options.profile is not None,
             fan_in=options.fan_in,
         )
-        self.packed = pack(self.program)
+        self.packed = pack(self.program, options.files)
         self.samples = sampling.plan(len(self.maps), self.reducers) if job.total_order and self.maps else {}
         """Map index -> how many of its records to sample."""
 
     def task(self, kind: Kind, index: int, attempt: int = 0) -> Task:
         task = Task(kind=kind, index=index, attempt=attempt)
         if kind != "reduce":
-            splits = self.maps[index]
-            plain = all(type(split.detail) in (NoneType, str) for _, split in splits)
-            task.splits = portable(splits, f"input of map {index}", plain=plain)
+            task.splits = dumps(self.maps[index], f"input of map {index}")
         if kind == "sample":
             task.sample_records = self.samples[index]
         return task

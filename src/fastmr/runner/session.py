@@ -6,15 +6,16 @@ from typing import TYPE_CHECKING, Any, Self
 
 import msgspec
 
+from fastmr.code import fingerprint, loading
+from fastmr.code.bundle import side_files
 from fastmr.errors import JobError, UsageError
 from fastmr.options import Options
 from fastmr.result import Result
-from fastmr.runner import fingerprint, inline
+from fastmr.runner import inline
 from fastmr.runner.books import Books
 from fastmr.runner.dispatch import Dispatcher
 from fastmr.runner.failure import HostsLost
 from fastmr.runner.fleet import Fleet
-from fastmr.runner.journal import Identity
 from fastmr.runner.output import SIDE, Claim, destination_of, output_trouble, temporary_folder
 from fastmr.runner.plan import Plan, disk_inputs, sources_of
 from fastmr.runner.whereabouts import MoreInput, Whereabouts
@@ -32,14 +33,11 @@ class Session:
         self.options = options
         self._monitor = Monitor(options)
         self._fleet = Fleet(options, self._monitor)
-        self._side_files: dict[str, str] = {}
-        if options.files:
-            from fastmr.shipping import side_files
-
-            self._side_files = side_files(options.files)
+        self._side_files = side_files(options.files)
 
     def __enter__(self) -> Self:
         with ExitStack() as stack:
+            stack.callback(loading.forget)
             stack.enter_context(self._monitor)
             if self.options.inline:
                 self._monitor.host_joined(inline.HOST, 1, inline.memory_of(self.options))
@@ -82,11 +80,7 @@ class Session:
         plan = Plan(job, sources, options)
         if options.map_tasks is not None and max(options.map_tasks, default=len(plan.maps)) >= len(plan.maps):
             raise UsageError(f"map_tasks must name some of the job's {len(plan.maps)} map tasks, counted from 0.")
-        identity = Identity(
-            fingerprint.code_digest(job, sources, self._side_files.values()),
-            fingerprint.input_digest(sources),
-            fingerprint.digest((plan.program.output, plan.reducers, plan.split_size)),
-        )
+        identity = fingerprint.identity(plan.packed, plan.split_size)
         claim = Claim(destination, options, identity, plan.input_paths())
         report = claim.finished or self._work(plan, claim, options, whereabouts)
         files = [f"{destination.location}/{name}" for name in report["files"]]

@@ -1,33 +1,36 @@
-"""One attempt at one task: from a pickled program and a `Task` to `Done` or `Failed`. It opens no socket."""
+"""One attempt at one task: from a loaded program and a `Task` to `Done` or `Failed`. It opens no socket."""
 
 import marshal
 import os
+from collections.abc import Callable
 from contextlib import ExitStack
 from time import perf_counter
+from typing import Any
 
+from fastmr.code.loading import LoadedProgram
 from fastmr.errors import UsageError
 from fastmr.formats import hooks
 from fastmr.task import failures
 from fastmr.task.context import entered
 from fastmr.task.mapping import Map, MapOnly
-from fastmr.task.program import unpack
 from fastmr.task.reducing import Reduce
 from fastmr.task.sampling import Sample
 from fastmr.task.skipping import Skipper
-from fastmr.task.spec import MAP_OUTPUT, Done, Failed, HeavyKey, Progress, Task, Workplace
+from fastmr.task.spec import MAP_OUTPUT, Done, Failed, HeavyKey, Program, Progress, Task, Workplace
 from fastmr.task.work import Work
 
 _COUNT_LIMIT = 1 << 63
 
 
 class Attempt:
-    def __init__(self, program: bytes, task: Task, workplace: Workplace) -> None:
+    def __init__(self, program: LoadedProgram, task: Task, workplace: Workplace) -> None:
         self.error: BaseException | None = None
         """The exception behind a `Failed`."""
         self._program = program
         self._task = task
         self._workplace = workplace
         self._work: Work | None = None
+        self._skipper: Skipper | None = None
         self._passes = 0
 
     def run(self) -> Done | Failed:
@@ -51,25 +54,31 @@ class Attempt:
         return Progress(min(1.0, work.fraction()), steps, counts | counters)
 
     def _run_passes(self) -> Done:
-        task, skipper = self._task, None
         while True:
-            program, dumps = unpack(self._program)
-            if skipper is None:
-                skipper = Skipper("reduce" if task.kind == "reduce" else "map", program.skip_bad_records, task.crashed)
-            skipper.start_pass()
-            kind = {"sample": Sample, "map": Map if program.reducers else MapOnly, "reduce": Reduce}[task.kind]
-            work = self._work = kind(program, dumps, task, self._workplace, skipper)
-            try:
-                done = _run_pass(work)
-                if not skipper.tainted:
+            with self._program.fresh() as (program, dumps):
+                if done := self._try_pass(program, dumps):
                     return done
-            except BaseException as error:
-                work.outputs.abandon()
-                # What a bad record left behind may be the cause.
-                if not (skipper.tainted and skipper.may_skip(error)):
-                    raise
             self._passes += 1
             _remove_engine_files(self._workplace.folder)
+
+    def _try_pass(self, program: Program, dumps: Callable[[Any], bytes]) -> Done | None:
+        """None if the pass ran a bad record, and must be done again without it."""
+        task = self._task
+        if self._skipper is None:
+            phase = "reduce" if task.kind == "reduce" else "map"
+            self._skipper = Skipper(phase, program.skip_bad_records, task.crashed)
+        skipper = self._skipper
+        skipper.start_pass()
+        kind = {"sample": Sample, "map": Map if program.reducers else MapOnly, "reduce": Reduce}[task.kind]
+        work = self._work = kind(program, dumps, task, self._workplace, skipper)
+        try:
+            done = _run_pass(work)
+        except BaseException as error:
+            work.outputs.abandon()
+            # What a bad record left behind may be the cause.
+            if not (skipper.tainted and skipper.may_skip(error)):
+                raise
+        return None if skipper.tainted else done
 
 
 def _run_pass(work: Work) -> Done:

@@ -41,7 +41,7 @@ class Source(NamedTuple):
 
 
 class Program(Struct, kw_only=True):
-    """One round's code and settings. It is pickled once, sent once to each host, and unpickled for each attempt."""
+    """One round's code and settings. Each attempt gets a copy of its own; see `fastmr.code`."""
 
     sources: list[Source]
     output: Output

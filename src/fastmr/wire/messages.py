@@ -95,6 +95,8 @@ class Begin(Message):
     """For the driver's own host: its pickled (sys.path, working folder, side files)."""
     survey: bytes = b""
     """For a remote host: the pickled (patterns, listing on the driver) of each input."""
+    blobs: dict[str, bytes] = {}
+    """Those of the program's blobs that the host has not been sent yet."""
 
 
 class Run(Message):

@@ -17,6 +17,7 @@ from msgspec import msgpack, structs
 
 import fastmr.worker.slot  # noqa: F401  Imported here once, it comes free to every forked slot.
 from fastmr import capacity
+from fastmr.code.bundle import unpack
 from fastmr.errors import Error
 from fastmr.wire import auth
 from fastmr.wire import messages as wire
@@ -83,7 +84,7 @@ class _Agent:
         self._slots: dict[int, Slot] = {}
         self._shift: Shift | None = None
         self._server: Server | None = None
-        self._unpacked = ""
+        self._unpacked = self._blob_folder = ""
         self._disposal = Disposal()
         self._status: int | None = None
 
@@ -213,11 +214,14 @@ class _Agent:
             self.later(scratch.Scratch(self._parents, begin.stale_token, self._disposal).sweep)
         try:
             folders.create()
+            if (begin.bundle or begin.blobs) and not self._blob_folder:
+                self._code.create()
+                self._blob_folder = self._code.path(1)
+                os.mkdir(self._blob_folder)
+            for name, data in begin.blobs.items():
+                with open(os.path.join(self._blob_folder, name), "wb") as file:
+                    file.write(data)
             if begin.bundle:
-                from fastmr.shipping import unpack
-
-                if not self._unpacked:
-                    self._code.create()
                 self._unpacked = unpack(begin.bundle, self._code.path(0))
         except OSError as error:
             ready.error = scratch.trouble(self._name, error)
@@ -231,6 +235,7 @@ class _Agent:
             begin.destination,
             begin.environment,
             self._unpacked,
+            self._blob_folder,
         )
         shift = Shift(self, begin, load, folders)
         shift.outputs = folders.take_over()

@@ -18,6 +18,7 @@ class Load(Message):
     environment: bytes
     unpacked: str
     """On a remote host, the folder that holds the job's modules and side files."""
+    blob_folder: str
 
 
 class Assign(Message):

@@ -16,6 +16,7 @@ import time
 
 from msgspec import msgpack, structs
 
+from fastmr.code.loading import LoadedProgram
 from fastmr.task.attempt import Attempt
 from fastmr.task.spec import Failed
 from fastmr.wire.channel import Channel
@@ -62,11 +63,11 @@ class _Slot:
             except OSError:
                 return 0
             if isinstance(order, Load):
-                site, program = _enter(order), order.program
+                site, program = _enter(order), LoadedProgram(order.program, order.blob_folder)
             else:
                 self._run(site, program, order)
 
-    def _run(self, site: Site, program: bytes, order: Assign) -> None:
+    def _run(self, site: Site, program: LoadedProgram, order: Assign) -> None:
         self._local = order.local = self._local if order.same_local else order.local
         workbench = Workbench(site, order, self._cell, self._ask)
         attempt = Attempt(program, order.task, workbench)

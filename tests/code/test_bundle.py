@@ -6,7 +6,8 @@ import sys
 
 import pytest
 
-from fastmr import UsageError, shipping
+from fastmr import UsageError
+from fastmr.code import bundle
 
 PROJECT = {
     "loaded.py": "def f():\n    import needed_by_loaded\n",
@@ -24,7 +25,8 @@ PROJECT = {
     "output/part-00000": "",
     "script.py": """
 import json, sys, msgspec, loaded, plain.tool, output
-from fastmr import shipping
+from fastmr.code.packing import pack
+from fastmr.task.spec import Program
 sys.path.append(sys.path[0] + "/vendor")
 import library
 
@@ -32,7 +34,7 @@ def mapper(key, value):
     def inner():
         import lazy, not_installed
 
-sys.stdout.buffer.write(shipping.bundle([mapper]))
+sys.stdout.buffer.write(pack(Program(sources=[], output=None, reducers=1, reducer=mapper)).bundle())
 """,
 }
 
@@ -41,8 +43,12 @@ def bundle_of(project, seed="0"):
     return subprocess.check_output([sys.executable, project / "script.py"], env=os.environ | {"PYTHONHASHSEED": seed})
 
 
-def names_in(bundle, folder):
-    shipping.unpack(bundle, str(folder))
+def with_side_files(*paths):
+    return bundle.make((), bundle.side_files(paths))
+
+
+def names_in(packed, folder):
+    bundle.unpack(packed, str(folder))
     return {str(path.relative_to(folder)) for path in folder.rglob("*") if path.is_file()}
 
 
@@ -61,7 +67,7 @@ def test_the_modules_that_a_job_can_import_travel_and_nothing_else(project, tmp_
 
 
 def test_large_data_in_a_package_stays_behind(project, tmp_path):
-    os.truncate(project / "package/data/words.txt", shipping.MAX_PACKAGE_DATA_BYTES + 1)
+    os.truncate(project / "package/data/words.txt", bundle.MAX_PACKAGE_DATA_BYTES + 1)
     names = names_in(bundle_of(project), tmp_path / "host")
     assert "package/inner.py" in names
     assert "package/data/words.txt" not in names
@@ -77,17 +83,17 @@ def test_a_bundle_changes_only_with_the_code(project):
 def test_side_files_and_folders_keep_their_content_and_may_be_run(project, tmp_path):
     (project / "tool.sh").write_text("#!/bin/sh\necho ran\n")
     (project / "tool.sh").chmod(0o755)
-    folder = shipping.unpack(shipping.bundle(None, [project / "tool.sh", f"{project}/package/"]), f"{tmp_path}/host")
+    folder = bundle.unpack(with_side_files(project / "tool.sh", f"{project}/package/"), f"{tmp_path}/host")
     assert subprocess.check_output([f"{folder}/tool.sh"]) == b"ran\n"
     assert (tmp_path / "host/package/data/words.txt").read_text() == "a\n"
 
 
 def test_unusable_side_files_are_refused(project):
     with pytest.raises(UsageError, match=r"absent\.txt is not a file"):
-        shipping.side_files([project / "absent.txt"])
+        bundle.side_files([project / "absent.txt"])
     (project / "inner.py").touch()
     with pytest.raises(UsageError, match="have the same name"):
-        shipping.side_files([project / "inner.py", project / "package/inner.py"])
-    os.truncate(project / "inner.py", shipping.MAX_BUNDLE_BYTES + 1)
+        bundle.side_files([project / "inner.py", project / "package/inner.py"])
+    os.truncate(project / "inner.py", bundle.MAX_BUNDLE_BYTES + 1)
     with pytest.raises(UsageError, match=r"the largest is .*inner\.py"):
-        shipping.bundle(None, [project / "inner.py"])
+        with_side_files(project / "inner.py")
