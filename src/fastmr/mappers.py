@@ -40,8 +40,8 @@ class Words:
 class Grep:
     """Emits (line, None) for each line that matches, and counts those lines in the counter `grep.matches`.
 
-    `pattern` is a regular expression in RE2's syntax, or with `fixed` plain text; several stand on separate lines.
-    `invert` selects the other lines. With `count`, lines are counted and not emitted.
+    `pattern` is a regular expression as in `grep -E`, with RE2's additions, or with `fixed` plain text. Several stand
+    on separate lines. `invert` selects the other lines. With `count`, lines are counted and not emitted.
     """
 
     def __init__(
@@ -80,22 +80,21 @@ class Grep:
 
 
 class _Expression:
-    """RE2, through Arrow. Lines that are UTF-8 are matched as characters, and others as bytes."""
+    """A pattern for `fastmr.patterns`, which is imported only when one is needed."""
 
     def __init__(self, pattern: bytes, fixed: bool, ignore_case: bool) -> None:
+        from fastmr.patterns.matching import problem
+
         parts = pattern.split(b"\n")
         if fixed:
             parts = [re.sub(rb"[\0-/:-@\[-`{-\x7f]", lambda found: rb"\x%02x" % found[0][0], part) for part in parts]
-        shown = pattern.decode("utf-8", "backslashreplace")
-        if not fixed and not {b"<", b">"}.isdisjoint(re.findall(rb"\\(.)", pattern)):
-            raise UsageError(rf"The pattern {shown} has \< or \>, which RE2 would read as < and >. Use \b.")
         self._pattern = parts[0] if len(parts) == 1 else b"|".join(b"(?:%s)" % part for part in parts)
         self._ignore_case = ignore_case
-        problems = {text: self._problem(text) for text in (True, False)}
+        problems = {text: problem(self._pattern, ignore_case, text) for text in (True, False)}
         if all(problems.values()):
             raise UsageError(
-                f"The pattern {shown} cannot be used. {problems[True]}. Patterns are in RE2's syntax, which runs in "
-                "linear time and so has no backreferences or lookaround. For plain text, use -F."
+                f"The pattern {pattern.decode('utf-8', 'backslashreplace')} cannot be used. {problems[True]}. Patterns "
+                "run in linear time, and so have no backreferences or lookaround. For plain text, use -F."
             )
         self._as_text, self._as_bytes = not problems[True], not problems[False]
 
@@ -105,28 +104,7 @@ class _Expression:
 
     def choose(self, count: int, offsets: Any, data: Any, valid: Any) -> bytes:
         """A bitmap of the lines that match. `valid` has a byte for each line that is UTF-8, or is None if all are."""
-        found = self._match(count, offsets, data, self._as_text)
-        if valid is None or not (self._as_text and self._as_bytes):
-            return found
-        import numpy as np
+        from fastmr.patterns.matching import matches
 
-        mask = int.from_bytes(np.packbits(np.frombuffer(valid, np.uint8), bitorder="little").tobytes(), "little")
-        others = self._match(count, offsets, data, False)
-        both = int.from_bytes(found, "little") & mask | int.from_bytes(others, "little") & ~mask
-        return both.to_bytes(max(len(found), len(others)), "little")
-
-    def _match(self, count: int, offsets: Any, data: Any, text: bool) -> bytes:
-        import pyarrow as pa
-        import pyarrow.compute as pc
-
-        buffers = [None, pa.py_buffer(offsets), pa.py_buffer(data)]
-        lines = pa.Array.from_buffers(pa.string() if text else pa.binary(), count, buffers)
-        found = pc.match_substring_regex(lines, self._pattern, ignore_case=self._ignore_case)
-        return bytes(found.buffers()[1])
-
-    def _problem(self, text: bool) -> str:
-        try:
-            self._match(1, bytes(8), b"", text)
-        except ValueError as error:
-            return str(error)
-        return ""
+        is_text = valid if valid is not None and self._as_text and self._as_bytes else self._as_text
+        return matches(self._pattern, self._ignore_case, count, offsets, data, is_text)

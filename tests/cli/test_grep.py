@@ -26,7 +26,6 @@ def files(tmp_path_factory):
         ("-E", b"z$"),
         ("-E", b"^(ab|xyz)+[0-9]{2}"),
         ("-E", b"7[^a-z]+4"),
-        ("-E", rb"\bab\b"),
         ("-E", b"[[:space:]]7"),
         ("-Ei", b"^ab+$"),
         ("-Eiv", b"b|z"),
@@ -66,6 +65,23 @@ def test_folders_are_searched_in_the_order_given(tmp_path):
 
 def test_utf8_lines_are_matched_as_characters():
     assert fastmr_command("grep", "-i", "^É.$", "-", input="éü\neü\n".encode()).stdout == "éü\n".encode()
+
+
+def test_a_form_that_grep_reads_otherwise_is_named():
+    done = fastmr_command("grep", r"\d", "-", input=b"d\n1\n")
+    assert done.stdout == b"1\n"
+    assert rb"reading \d as RE2 does" in done.stderr
+
+
+def test_streams_under_any_name(tmp_path):
+    script = """
+        mkfifo pipe; echo a4 > pipe &
+        echo a5 > file
+        echo a1 | gzip |
+            "$@" grep '^a|^Name:' /dev/stdin <(echo a2) <(echo a3 | gzip) pipe /dev/fd/7 /proc/1/status 7< file
+    """
+    done = subprocess.run(["bash", "-c", script, "bash", *FASTMR], cwd=tmp_path, capture_output=True, timeout=60)
+    assert done.stdout.startswith(b"a1\na2\na3\na4\na5\nName:"), done.stderr
 
 
 def test_no_match_is_status_one(files):

@@ -1,5 +1,6 @@
 import os
 import pickle
+import re
 
 import pytest
 from support.reading import saved, values_of
@@ -86,6 +87,48 @@ def test_refusals(tmp_path, pattern, message):
 def test_an_output_without_parts_is_an_empty_input(tmp_path):
     saved(tmp_path, "_SUCCESS", "")
     assert list_files([str(tmp_path)]) == []
+
+
+def test_hidden_names_that_may_hold_data_are_named(tmp_path, caplog):
+    notes = ["_SUCCESS", "_report.json", "_side/x", ".a.csv.crc", "._a.csv", ".DS_Store", "_committed_17"]
+    for name in ["a.csv", "_year=2024/b.csv", "_c.csv", ".old/d.csv", ".e.txt", *notes]:
+        saved(tmp_path, name, "x\n")
+    for pattern, hidden in [("", [".e.txt", ".old", "_c.csv"]), ("**/*.csv", [".old", "_c.csv"])]:
+        caplog.clear()
+        assert [os.path.basename(file.path) for file in list_files([f"{tmp_path}/{pattern}"])] == ["b.csv", "a.csv"]
+        assert re.findall(r"/([^/']+)'", caplog.text) == hidden
+
+
+def test_an_output_whose_data_is_all_hidden_is_not_empty(tmp_path):
+    for name in ("_SUCCESS", "_data.csv"):
+        saved(tmp_path, name, "x\n")
+    with pytest.raises(fastmr.InputError, match=r"holds no files.*_data\.csv"):
+        list_files([str(tmp_path)])
+
+
+@pytest.mark.parametrize("pattern", ["", "table", "table/*", "**/*.parquet", "table/data", "table/data/day=1/*"])
+@pytest.mark.parametrize(
+    ("log", "kind"),
+    [("_delta_log/0.json", "Delta"), (".hoodie/x", "Hudi"), ("metadata/v1.metadata.json", "Iceberg")],
+)
+def test_a_table_with_a_log_is_refused_but_its_files_can_be_named(tmp_path, log, kind, pattern):
+    saved(tmp_path, f"table/{log}", "{}")
+    data = str(saved(tmp_path, "table/data/day=1/a.parquet", "x"))
+    with pytest.raises(fastmr.InputError, match=f"table is an? {kind} table"):
+        list_files([f"{tmp_path}/{pattern}"])
+    assert [file.path for file in list_files([data])] == [data]
+
+
+@pytest.mark.skipif(not os.path.exists("/proc/self"), reason="needs /proc")
+def test_a_descriptor_names_its_file_and_a_false_size_is_refused(tmp_path):
+    with saved(tmp_path, "a", "1\n").open() as file:
+        name = f"/dev/fd/{file.fileno()}"
+        assert [found.path for found in list_files([name])] == [file.name]
+        os.remove(file.name)
+        with pytest.raises(fastmr.InputError, match="only in this process"):
+            list_files([name])
+    with pytest.raises(fastmr.InputError, match="size reads as 0"):
+        list_files(["/proc/self/status"])
 
 
 def test_each_run_lists_afresh_and_the_listing_is_not_pickled(tmp_path):

@@ -50,14 +50,6 @@ def test_an_undecodable_line(tmp_path, read):
     assert "caf\ufffd" in str(read(fastmr.Text(path, errors="replace")))
 
 
-@pytest.mark.parametrize(
-    ("content", "cure"), [("a\nb\n".encode("utf-16"), "encoding='utf-16'"), (gzip.compress(b"a\n"), r"Add \.gz")]
-)
-def test_a_file_that_is_not_text_is_refused_even_while_skipping(tmp_path, content, cure):
-    with skipping(), pytest.raises(fastmr.InputError, match=cure):
-        pairs_of(fastmr.Text(saved(tmp_path, "in", content)))
-
-
 @pytest.mark.parametrize("kind", [fastmr.Text, fastmr.JsonLines, fastmr.Csv, fastmr.WholeFiles])
 @pytest.mark.parametrize("name", ["in", "in.gz"])
 def test_a_record_past_the_limit_is_refused(tmp_path, kind, name):

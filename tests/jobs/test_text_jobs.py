@@ -53,6 +53,22 @@ def test_a_line_that_is_no_log_entry_is_refused_or_skipped(answer, write, line):
     assert answer(jobs.urls, log, skip_bad_records=1) == {"/a": 1}
 
 
+def test_odd_requests_are_counted_by_url_or_under_a_counter(tmp_path, write):
+    with_url = ["get /a HTTP/1.1", "SSTP_DUPLEX_POST /a HTTP/1.1", "GET  /a  HTTP/1.1 ", "OPTIONS /a RTSP/1.0"]
+    with_url += ["GET /a HTTP/1.0\\n", "GET /a "]
+    without = ["GET  HTTP/1.1", "GET HTTP/1.1", "EHLO mail.example", "", "t3 12.1.2\\n"]
+    lines = [*map(ENTRY.format, with_url + without), "# rotated", '[site] "proxy" ' + ENTRY.format("GET /a HTTP/1.1")]
+    result = jobs.urls(write("access.log", "\n".join(lines)), tmp_path / "hits", inline=True)
+    assert Path(result.files[0]).read_text() == "/a\t7\n"
+    assert (result.counters["urls.without_url"], result.counters["urls.comments"]) == (5, 1)
+
+
+@pytest.mark.parametrize("first", [ENTRY.format("GET /a HTTP/1.1"), ENTRY.partition("{}")[0] + "GET /cu"])
+def test_two_entries_on_one_line_are_not_taken_for_one(answer, write, first):
+    with pytest.raises(fastmr.Error, match="runs into another log entry"):
+        answer(jobs.urls, write("access.log", first + ENTRY.format("GET /b HTTP/1.1")))
+
+
 def test_a_log_with_old_mac_line_ends_is_not_taken_for_one_entry(answer, write):
     with pytest.raises(fastmr.Error, match="CR alone"):
         answer(jobs.urls, write("access.log", (ENTRY.format("GET /a") + "\r") * 2))

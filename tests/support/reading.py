@@ -19,7 +19,7 @@ def pairs_of(input, split_size=1 << 26):
     """Every record, read as a worker would: from a pickled copy, split by split."""
     splits = list(input.splits(split_size))
     copy = pickle.loads(pickle.dumps(input))
-    return [pair for split in splits for pair in copy.read(split)]
+    return [pair for split in splits for part in copy._parts(split) for pair in copy.read(part)]
 
 
 def values_of(input, split_size=1 << 26):
@@ -27,7 +27,8 @@ def values_of(input, split_size=1 << 26):
 
 
 def batch_rows_of(input, split_size=1 << 26):
-    return [row for split in input.splits(split_size) for batch in input.batches(split) for row in batch.to_pylist()]
+    parts = (part for split in input.splits(split_size) for part in input._parts(split))
+    return [row for part in parts for batch in input.batches(part) for row in batch.to_pylist()]
 
 
 @contextmanager

@@ -42,7 +42,7 @@ cdef class LineBlocks:
 
     cdef int allow_mapping(self) except -1:
         """For a scanner so fast that copying the file would take most of its time."""
-        if type(self.stream) is BufferedReader and type(self.stream.raw) is FileIO:
+        if type(self.stream) is BufferedReader and isinstance(self.stream.raw, FileIO):
             self.fd = self.stream.fileno()
         return 0
 

@@ -71,7 +71,8 @@ static inline const uint8_t *find_literal(const uint8_t *text, size_t size, cons
                                           int64_t *newlines, int portable) {
     const uint8_t *end = text + size;
 #if defined(__x86_64__)
-    if (!portable && __builtin_cpu_supports("avx2")) text += skip_avx2(text, size, literal, length, newlines);
+    if (!portable && __builtin_cpu_supports("avx2") && __builtin_cpu_supports("popcnt") && __builtin_cpu_supports("bmi"))
+        text += skip_avx2(text, size, literal, length, newlines);
 #endif
     const uint8_t *found = memmem(text, end - text, literal, length);
     *newlines += count_newlines(text, (found ? found : end) - text);

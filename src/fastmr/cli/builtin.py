@@ -46,7 +46,7 @@ def grep(parser: Parser) -> int:
     parser.add_argument("-i", "--ignore-case", action="store_true", help="ignore the case of letters")
     parser.add_argument("-v", "--invert-match", action="store_true", help="select the lines that do not match")
     parser.add_argument("-c", "--count", action="store_true", help="print only the total of selected lines")
-    parser.add_argument("pattern", metavar="PATTERN", help="in RE2 syntax, which is much like that of grep -E")
+    parser.add_argument("pattern", metavar="PATTERN", help="as for grep -E in a UTF-8 locale, without backreferences")
     parser.add_inputs()
     parser.add_output(required=False)
     parser.add_run_flags(without=["output_format", "reducers"])
@@ -61,6 +61,8 @@ def grep(parser: Parser) -> int:
         invert=args.invert_match,
         count=args.count and args.output is None,
     )
+    if not args.fixed_strings:
+        _warn_of_extensions(os.fsencode(args.pattern))
     job = fastmr.Job(mapper, name="grep")
     options.update(reducers=0, output_format=fastmr.RawOutput())
     with spooled(args.inputs, options) as paths:
@@ -77,6 +79,14 @@ def grep(parser: Parser) -> int:
     if args.count:
         print(matches)
     return 0 if matches else 1
+
+
+def _warn_of_extensions(pattern: bytes) -> None:
+    from fastmr.patterns.syntax import translate
+    from fastmr.status.wording import printable
+
+    if extensions := ", ".join(form for part in pattern.split(b"\n") for form in translate(part).extensions):
+        print(printable(f"fastmr: reading {extensions} as RE2 does. grep -E may select other lines."), file=sys.stderr)
 
 
 def _print_files(paths: list[str]) -> None:

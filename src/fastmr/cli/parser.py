@@ -132,12 +132,15 @@ def scratch_folder(options: dict[str, Any]) -> Iterator[str]:
 
 @contextmanager
 def spooled(paths: Sequence[str], options: dict[str, Any]) -> Iterator[list[str]]:
-    """`paths`, with `-` replaced by a temporary copy of standard input, which tasks can split and read again."""
-    if "-" not in paths:
+    """`paths`, with `-`, pipes and the like replaced by temporary copies, which tasks can split and read again."""
+    from fastmr.formats.listing import is_stream
+
+    streams = [path for path in dict.fromkeys(paths) if path == "-" or is_stream(path)]
+    if not streams:
         yield list(paths)
         return
     from fastmr.formats.stdin import spool
 
     with scratch_folder(options) as folder:
-        copy = os.fspath(spool(folder))
-        yield [copy if path == "-" else path for path in paths]
+        copies = {path: spool(path, os.path.join(folder, f"{number:04}")) for number, path in enumerate(streams)}
+        yield [copies.get(path, path) for path in paths]

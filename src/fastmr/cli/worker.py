@@ -4,8 +4,8 @@ import os
 import socket
 from contextlib import suppress
 
-from fastmr.cli.main import Terminated
 from fastmr.cli.parser import Parser
+from fastmr.errors import Terminated
 from fastmr.launch.base import HostSettings
 from fastmr.launch.listen import join, parse_address, shared_secret
 from fastmr.options import MAX_WORKERS, Options

@@ -1,6 +1,6 @@
 """What an input and an output must offer. Format objects are pickled and sent to every worker."""
 
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from typing import IO, TYPE_CHECKING, Any, NamedTuple, Protocol
 
 if TYPE_CHECKING:
@@ -38,6 +38,10 @@ class Input:
 
         return pair_batches(self.read(split), "key", "value", split.path)
 
+    def _parts(self, split: Split) -> Iterator[Split]:
+        """What a task passes to `read` or `batches` in place of a split. Each is read before the next is asked for."""
+        yield split
+
 
 class Writer(Protocol):
     """Writes one part. `close` finishes the part's content and leaves the stream open."""
@@ -59,8 +63,6 @@ class Output:
     def _reconcile(self, destination: Any, parts: Sequence[str]) -> None:
         """Make the finished parts, named relative to a `Destination`, agree before they are published."""
 
-    def _reader(self, files: Sequence[str], filesystem: Any) -> Input:
-        """The input that reads these parts when their result is passed to another job."""
-        from fastmr.formats.text import Text
-
-        return Text(files, filesystem=filesystem)
+    def _reader(self, files: Sequence[str], filesystem: Any) -> Input | None:
+        """The input that reads these parts when their result is passed to another job. None stands for `Text`."""
+        return None

@@ -1,110 +1,46 @@
-"""Compression by suffix, streamed in both directions.
+"""Compressed output. Equal content compresses to equal bytes, and every codec stores a checksum of the content."""
 
-Every member of a concatenated file is read, and damage anywhere is an error that names the file. Equal content
-compresses to equal bytes.
-"""
-
-import os
-from collections.abc import Callable, Iterator
+from collections.abc import Callable
 from typing import IO, Any
 
-from fastmr.errors import InputError, UsageError
+from fastmr.errors import UsageError
 from fastmr.formats.base import Output, Writer
-from fastmr.formats.streams import Converted, borrowed
+from fastmr.formats.signatures import CODEC_NAMES, SUFFIXES, codec_of
+from fastmr.formats.streams import zstd_module
 
-SUFFIXES = {"gzip": ".gz", "bzip2": ".bz2", "xz": ".xz", "zstd": ".zst", "lz4": ".lz4"}
-_CODECS = {name: codec for codec, suffix in SUFFIXES.items() for name in (codec, suffix[1:])}
-_PIECE = 256 << 10
-
-
-def codec_of(path: str) -> str | None:
-    """The codec that a file's suffix names."""
-    return _CODECS.get(os.path.splitext(path)[1][1:].lower())
+__all__ = ["CompressibleOutput", "codec_named", "codec_of"]
 
 
 def codec_named(name: str) -> str:
     """The codec for a name such as `gzip`, or a suffix such as `gz`."""
-    codec = _CODECS.get(str(name).lower().removeprefix("."))
+    codec = CODEC_NAMES.get(str(name).lower().removeprefix("."))
     if codec is None:
         raise UsageError(f"{name!r} is not a compression. Use one of {', '.join(s[1:] for s in SUFFIXES.values())}.")
     return codec
 
 
-class Decompressed(Converted):
-    """The content of `source`."""
-
-    def __init__(self, source: IO[bytes], codec: str, path: str) -> None:
-        super().__init__(source)
-        self._pieces = _pieces(source, codec)
-        self._codec, self._path = codec, path
-
-    def convert(self) -> bytes:
-        import lzma
-        import zlib
-
-        try:
-            return next(self._pieces, b"")
-        except (OSError, EOFError, zlib.error, lzma.LZMAError) as error:
-            if isinstance(error, OSError) and error.errno:  # The disk or the network failed, and the file may be sound.
-                raise
-            raise InputError(
-                f"{self._path} is cut short, damaged or not {self._codec} data ({error}). "
-                "Replace the file, or leave it out."
-            ) from None
-
-
-def _pieces(source: IO[bytes], codec: str) -> Iterator[bytes]:
-    if codec in ("bzip2", "xz"):
-        from bz2 import BZ2Decompressor
-        from lzma import LZMADecompressor
-
-        yield from _members(source, BZ2Decompressor if codec == "bzip2" else LZMADecompressor)
-        return
+def _compressing(stream: IO[bytes], codec: str) -> Any:
     if codec == "gzip":
         from gzip import GzipFile
 
-        content = GzipFile(fileobj=source, mode="rb")
-    else:
-        from pyarrow import CompressedInputStream
-
-        content = CompressedInputStream(borrowed(source), codec)
-    with content:
-        yield from iter(lambda: content.read(_PIECE), b"")
-    if not source.tell():
-        raise EOFError("it is empty")
-
-
-def _members(source: IO[bytes], start_member: Callable[[], Any]) -> Iterator[bytes]:
-    """BZ2File and LZMAFile would take a damaged later member for the end of the file."""
-    data = b""
-    while True:
-        member = start_member()
-        while not member.eof:
-            if member.needs_input and not data and not (data := source.read(_PIECE)):
-                raise EOFError("it ends in the middle of the data")
-            if piece := member.decompress(data, _PIECE):
-                yield piece
-            data = b""
-        data = member.unused_data
-        while not (data := data.lstrip(b"\0")):
-            if not (data := source.read(_PIECE)):
-                return
-
-
-def _compressing(stream: IO[bytes], codec: str) -> Any:
-    import bz2
-    import gzip
-    import lzma
-
-    if codec == "gzip":
-        return gzip.GzipFile(filename="", fileobj=stream, mode="wb", compresslevel=6, mtime=0)
+        return GzipFile(filename="", fileobj=stream, mode="wb", compresslevel=6, mtime=0)
     if codec == "bzip2":
-        return bz2.BZ2File(stream, "wb")
-    if codec == "xz":
-        return lzma.LZMAFile(stream, "wb", preset=3)  # The default preset takes 94 MB in each slot; this takes 32.
-    from pyarrow import CompressedOutputStream
+        from bz2 import BZ2File
 
-    return CompressedOutputStream(borrowed(stream), codec)
+        return BZ2File(stream, "wb")
+    if codec == "xz":
+        from lzma import LZMAFile
+
+        return LZMAFile(stream, "wb", preset=3)  # The default preset takes 94 MB in each slot; this takes 32.
+    if codec == "lz4":
+        from lz4.frame import LZ4FrameFile
+
+        return LZ4FrameFile(stream, "wb", content_checksum=True)
+    zstd = zstd_module()
+    options = {zstd.CompressionParameter.compression_level: 1, zstd.CompressionParameter.checksum_flag: 1}
+    target = zstd.ZstdFile(stream, "wb", options=options)
+    target.write(b"")  # Or an empty part would have no frame.
+    return target
 
 
 class CompressibleOutput(Output):

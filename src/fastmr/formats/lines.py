@@ -10,26 +10,17 @@ from typing import IO, Any
 
 from fastmr._native.lines import LineBlocks
 from fastmr.errors import InputError, UsageError
+from fastmr.formats import signatures
 from fastmr.formats.base import Split
 from fastmr.formats.files import FileInput, Paths
 from fastmr.formats.streams import Converted
 from fastmr.sizes import parse_size
 
-_SIGNATURES = {
-    b"\xff\xfe\0\0": "UTF-32 text. Pass encoding='utf-32'",
-    b"\xff\xfe": "UTF-16 text. Pass encoding='utf-16'",
-    b"\xfe\xff": "UTF-16 text. Pass encoding='utf-16'",
-    b"\x1f\x8b\x08": "gzip data. Add .gz to its name",
-    b"\x28\xb5\x2f\xfd": "zstd data. Add .zst to its name",
-    b"\xfd7zXZ\0": "xz data. Add .xz to its name",
-    b"PAR1\x15": "Parquet. Read it with fastmr.Parquet (--input-format parquet)",
-    b"fastmrP\x01": "in the pairs format. Read it with fastmr.Pairs (--input-format pairs)",
-    b"PK\x03\x04": "a zip archive or a spreadsheet. Unpack it, or save it as CSV",
-}
-
 
 class LineInput(FileInput):
-    """Files of lines. With `encoding` None they are bytes, and anything goes."""
+    """Files of lines. With `encoding` None they are bytes, in any encoding."""
+
+    _unpacks = True
 
     def __init__(
         self, paths: Paths, filesystem: Any, encoding: str | None, errors: str, max_record_size: int | str
@@ -53,14 +44,22 @@ class LineInput(FileInput):
             raise UsageError(f"{error}. Use Python's names, such as encoding='cp1252' and errors='replace'.") from None
 
     def _splittable(self, path: str) -> bool:
-        return self._transcode is None and super()._splittable(path)
+        return self._transcode is None
+
+    def _expect(self, head: bytes, path: str) -> None:
+        super()._expect(head, path)
+        signatures.refuse_not_text(head, path)
+        if self._transcode:
+            return
+        marked = not self._binary and head.startswith((codecs.BOM_UTF16_LE, codecs.BOM_UTF16_BE))
+        if wide := signatures.wide_encoding(head) or (marked and self._errors == "strict" and "utf-16"):
+            cure = "Convert it to UTF-8, as with iconv" if self._binary else f"Pass encoding={wide!r}"
+            raise InputError(f"{path} is {wide[:6].upper()} text. {cure}.")
 
     def _line_blocks(self, split: Split) -> LineBlocks:
         stream, end = self._open(split)
         if self._transcode:
             stream = io.BufferedReader(_Transcoded(stream, self._transcode, self._errors, split.path))
-        elif split.start == 0 and not self._binary and self._errors == "strict":
-            _refuse_other_content(stream, split.path)
         return LineBlocks(stream, split.path, split.start, end, self._max_record_size)
 
 
@@ -71,15 +70,6 @@ def _single_byte(encoding: str) -> bool:
         return False
     decoder = codecs.getincrementaldecoder(encoding)("replace")
     return all(len(decoder.decode(bytes([byte]))) == 1 for byte in range(256))
-
-
-def _refuse_other_content(stream: Any, path: str) -> None:
-    """Such a file would fail line by line with a less helpful message or, while skipping, be read as noise."""
-    head = stream.peek(8)
-    for signature, what in _SIGNATURES.items():
-        if head.startswith(signature):
-            stream.close()
-            raise InputError(f"{path} is {what}.")
 
 
 class _Transcoded(Converted):

@@ -18,12 +18,14 @@ if TYPE_CHECKING:
 class Pairs(FileInput):
     """The pairs that `output_format="pairs"` stored. Values may be pickles, so read only files that you trust."""
 
+    _unpacks = True
+
     def __init__(self, paths: Paths, *, filesystem: Any = None) -> None:
         super().__init__(paths, filesystem)
 
     def read(self, split: Split) -> PairRecords:
         stream, end = self._open(split)
-        if not stream.seekable():  # It is compressed, and its index is at the end.
+        if end is None:  # It is compressed or in an archive, and its index is at the end.
             stream = _copied(stream)
         return read_pairs(stream, split.path, split.start, end)
 

@@ -12,6 +12,8 @@ from fastmr.formats.files import MAX_RECORD_SIZE, FileInfo, FileInput, Paths, wh
 class Records(FileInput):
     """Records of `size` bytes as (the first `key_size` bytes, the rest)."""
 
+    _unpacks = True
+
     def __init__(self, paths: Paths, size: int = 100, key_size: int = 10, *, filesystem: Any = None) -> None:
         super().__init__(paths, filesystem)
         self._unit = whole_number("The record size", size)

@@ -9,6 +9,7 @@ from typing import Any
 from fastmr.errors import UsageError
 from fastmr.formats.base import Input, Output, Split
 from fastmr.formats.files import FileInput
+from fastmr.formats.text import Text
 
 _OUTPUTS = {
     "text": "fastmr.formats.text:TextOutput",
@@ -36,8 +37,6 @@ def as_inputs(input: Any) -> list[Input]:
         if not _is_path(item):
             inputs.append(_as_input(item))
         elif paths:
-            from fastmr.formats.text import Text
-
             inputs.append(Text(paths))
             paths = []
     return inputs
@@ -77,7 +76,7 @@ def as_output(output_format: Any) -> Output:
 
 def input_for(output_format: Any, files: Sequence[str], filesystem: Any = None) -> Input:
     """The input that reads back the parts which `output_format` wrote."""
-    return as_output(output_format)._reader(files, filesystem)
+    return as_output(output_format)._reader(files, filesystem) or Text(files, filesystem=filesystem)
 
 
 def pack_splits(splits: Iterable[tuple[int, Split]], split_size: int) -> list[list[tuple[int, Split]]]:

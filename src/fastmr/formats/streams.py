@@ -1,10 +1,16 @@
 """Small stream adapters that the formats share."""
 
 import io
+import sys
+from importlib import import_module
 from typing import IO, Any, cast
 
 FLUSH_SIZE = 1 << 16
 """How much a writer gathers before it calls its stream."""
+
+
+def zstd_module() -> Any:
+    return import_module("compression.zstd" if sys.version_info >= (3, 14) else "backports.zstd")
 
 
 class _Borrowed(io.RawIOBase):
@@ -40,8 +46,6 @@ class Converted(io.RawIOBase):
 
     def __init__(self, source: IO[Any]) -> None:
         self.source = source
-        self.size = 0
-        """The bytes made so far."""
         self._ready = memoryview(b"")
 
     def convert(self) -> bytes:
@@ -54,7 +58,6 @@ class Converted(io.RawIOBase):
     def readinto(self, buffer: Any) -> int:
         if not self._ready:
             self._ready = memoryview(self.convert())
-            self.size += len(self._ready)
         piece, self._ready = self._ready[: len(buffer)], self._ready[len(buffer) :]
         memoryview(buffer).cast("B")[: len(piece)] = piece
         return len(piece)

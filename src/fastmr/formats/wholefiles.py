@@ -1,18 +1,21 @@
 """Each file as one record."""
 
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from io import BytesIO
 from typing import Any
 
 from fastmr.errors import InputError
 from fastmr.formats.base import Split
 from fastmr.formats.files import MAX_RECORD_SIZE, WHOLE, FileInfo, FileInput, Paths
+from fastmr.formats.signatures import archive_of, codec_of
 from fastmr.sizes import parse_size
 
 
 class WholeFiles(FileInput):
-    """Files as (path, content), decompressed by suffix unless `decompress` is off.
+    """Files as (path, content).
 
+    Unless `decompress` is off, a file with the suffix of a codec is decompressed, and one with that of a zip or tar
+    archive gives its members. Only the suffix counts, since many kinds of document are such containers inside.
     Content larger than `max_record_size` bytes (256 MB) is refused.
     """
 
@@ -28,10 +31,24 @@ class WholeFiles(FileInput):
         self._decompress = decompress
         self._max_record_size = parse_size(max_record_size, "max_record_size")
 
-    def splits(self, split_size: int) -> Iterator[Split]:
-        for file in self._list():
-            self._check_size(file.path, file.size)
-            yield Split(file.path, 0, max(self._content_size(file), 1), WHOLE)
+    @property
+    def _unpacks(self) -> bool:  # type: ignore[override]
+        return self._decompress
+
+    def _plan(self, file: FileInfo, split_size: int, share: float) -> Iterable[Split]:
+        if self._decompress and archive_of(file.path) and not self._as_v1:
+            return super()._plan(file, split_size, share)
+        self._check_size(file.path, file.size)
+        return [Split(file.path, 0, max(self._content_size(file), 1), WHOLE)]
+
+    def _archive(self, head: bytes, path: str) -> str | None:
+        return archive_of(path) and super()._archive(head, path)
+
+    def _codec(self, head: bytes, path: str, layer: int) -> str | None:
+        return super()._codec(head, path, layer) if not layer and (codec_of(path) or archive_of(path)) else None
+
+    def _expect(self, head: bytes, path: str) -> None:
+        """Any bytes will do."""
 
     def read(self, split: Split) -> Iterator[tuple[str, bytes]]:
         content = BytesIO()

@@ -1,27 +1,42 @@
 """Tells by their names what kind of files a ready job was given, and picks the format that reads them."""
 
 import os
-import re
+from collections.abc import Iterator
+from itertools import islice
 from typing import Any
 
 import fastmr
+from fastmr.formats.signatures import archive_of, codec_of
 
-SUFFIX = re.compile(r"\.(\w+?)(?:\.(?:gz|bz2|xz|zst|lz4))?$")
 KINDS = {"csv": "csv", "tsv": "csv", "jsonl": "jsonl", "ndjson": "jsonl", "json": "jsonl", "parquet": "parquet"}
 KINDS |= {"html": "html", "htm": "html"}
+MEMBERS = 10
+"""Of an archive, that stand for the rest."""
 
 
 def kind_of(paths: Any) -> str:
     """One of the values of `KINDS`, or "text". All the files must be of one kind."""
-    examples = {}
-    for split in fastmr.Text(paths).splits(1 << 62):
-        suffix = SUFFIX.search(split.path.lower())
-        examples[KINDS.get(suffix[1], "text") if suffix else "text"] = split.path
+    examples = {_kind(path): path for path in _names(fastmr.Text(paths))}
     if len(examples) > 1:
         raise fastmr.InputError(
             f"{' and '.join(examples.values())} are different kinds of file. Name one kind, as with '*.csv'."
         )
     return next(iter(examples), "text")
+
+
+def _names(files: fastmr.Text) -> Iterator[str]:
+    looked = False
+    for file in files._list():
+        if not archive_of(file.path):
+            yield file.path
+        elif not looked:
+            looked = True
+            yield from (member.path for member in islice(files._parts(fastmr.Split(file.path)), MEMBERS))
+
+
+def _kind(path: str) -> str:
+    name = os.path.splitext(path)[0] if codec_of(path) else path
+    return KINDS.get(os.path.splitext(name)[1][1:].lower(), "text")
 
 
 def table(paths: Any, **csv_settings: Any) -> fastmr.Input:

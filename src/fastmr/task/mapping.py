@@ -5,7 +5,7 @@ import os
 import pickle
 from collections.abc import Iterable
 from contextlib import closing
-from itertools import groupby
+from itertools import chain, groupby
 from time import perf_counter
 from typing import Any
 
@@ -51,7 +51,7 @@ class Reading(Work):
             source, own_splits = self.program.sources[index], [split for _, split in own]
             self.context.path = own_splits[0].path or None
             with in_use(source.mapper, self.sink):
-                for split in own_splits:
+                for split in chain.from_iterable(map(source.input._parts, own_splits)):
                     self.context.path = split.path or None
                     self._read_split(source, split)
 

@@ -1,0 +1,163 @@
+"""The members of zip and tar archives, in the order in which they are stored.
+
+A member is named as a file in a folder with the archive's name. Nothing is unpacked to disk. A range of members is
+one of indexes in a zip archive, and of their headers' offsets in a tar archive.
+"""
+
+import io
+import posixpath
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
+from functools import partial
+from typing import IO, Any, NamedTuple
+
+from fastmr.errors import Error, InputError
+from fastmr.formats.decompressed import damaged
+from fastmr.formats.listing import is_bookkeeping
+
+EVERY_MEMBER = range(1 << 62)
+_MANY_MEMBERS, _FEW_GROUPS = 10_000, 32
+"""Each task reads a zip archive's whole directory, so one with many members is divided into few groups."""
+
+
+class Member(NamedTuple):
+    path: str
+    size: int
+    place: int
+    """What a range of members counts."""
+    open: Callable[[], IO[bytes]]
+    """Valid until the next member is asked for."""
+
+
+class Archive:
+    """Borrows `stream`."""
+
+    def __init__(self, stream: IO[bytes], kind: str, path: str) -> None:
+        self._source: Any = _Watched(stream)
+        self._kind, self._path = kind, path
+
+    def members(self, wanted: range = EVERY_MEMBER) -> Iterator[Member]:
+        """The files, but for those that tools leave for themselves."""
+        with self._explained(self._path):
+            for name, size, place, open_member in self._zip(wanted) if self._kind == "zip" else self._tar(wanted):
+                name = posixpath.normpath(f"/{name}").lstrip("/")
+                if not any(map(is_bookkeeping, name.split("/"))):
+                    path = f"{self._path}/{name}"
+                    yield Member(path, size, place, partial(self._open, open_member, path))
+
+    def groups(self, group_size: int) -> Iterator[tuple[range, int]]:
+        """Ranges that hold every member between them, each with its members' bytes: about `group_size`."""
+        members = [(member.place, member.size) for member in self.members()]
+        if self._kind == "zip" and len(members) > _MANY_MEMBERS:
+            group_size = max(group_size, sum(size for _, size in members) // _FEW_GROUPS)
+        start = held = 0
+        for place, size in members:
+            if held and held + size > group_size:
+                yield range(start, place), held
+                start, held = place, 0
+            held += size
+        yield range(start, EVERY_MEMBER.stop), max(held, 1)
+
+    def _zip(self, wanted: range) -> Iterator[tuple[str, int, int, Any]]:
+        from zipfile import ZipFile
+
+        archive = ZipFile(self._source)
+        if {"[Content_Types].xml", "mimetype"} & archive.NameToInfo.keys():
+            raise InputError(f"{self._path} is a spreadsheet or another document in a zip archive. Save it as CSV.")
+        for index, entry in enumerate(archive.infolist()[wanted.start : wanted.stop], wanted.start):
+            if entry.flag_bits & 1:
+                raise InputError(f"{self._path} is an encrypted zip archive. Unpack it first.")
+            if entry.external_attr >> 28 == 0o12:
+                raise self._link(entry.filename)
+            if b"PK\1\2" in entry.comment:
+                raise EOFError("an entry of its directory runs into the next")
+            if entry.file_size or not entry.is_dir():
+                yield entry.filename, entry.file_size, index, partial(archive.open, entry)
+
+    def _tar(self, wanted: range) -> Iterator[tuple[str, int, int, Any]]:
+        """`tarfile` takes a damaged header, a missing end and the end of the first of several archives for the end."""
+        from tarfile import TarFile
+
+        place: int | None = wanted.start
+        while place is not None:
+            self._source.seek(place)
+            archive: Any = TarFile(fileobj=self._source)
+            while (entry := archive.next()) is not None:
+                archive.members.clear()
+                if place >= wanted.stop:
+                    return
+                if entry.isfile():
+                    yield entry.name, entry.size, place, partial(archive.extractfile, entry)
+                elif not entry.isdir():
+                    raise self._link(entry.name)
+                place = archive.offset
+            place = self._after_zeros(archive.offset)
+            if place is not None and place >= wanted.stop:
+                return
+
+    def _after_zeros(self, end: int) -> int | None:
+        """Where another tar archive starts, after the one whose members end at `end`."""
+        self._source.seek(end)
+        if self._source.read(512) != bytes(512):
+            raise EOFError(f"at offset {end} there is neither a member nor the archive's end")
+        while data := self._source.read(1 << 16):
+            if rest := data.lstrip(b"\0"):
+                return int(self._source.tell()) - len(rest)
+        return None
+
+    def _link(self, name: str) -> InputError:
+        return InputError(f"{self._path} holds {name}, which is a link or a device. Unpack the archive first.")
+
+    def _open(self, open_member: Callable[[], IO[bytes]], path: str) -> IO[bytes]:
+        with self._explained(path):
+            return io.BufferedReader(_MemberStream(open_member(), partial(self._explained, path)))
+
+    @contextmanager
+    def _explained(self, path: str) -> Iterator[None]:
+        try:
+            yield
+        except (Error, MemoryError):
+            raise
+        except NotImplementedError as error:
+            raise InputError(f"{path} cannot be read: {error}. Unpack the archive first.") from None
+        except Exception as error:  # Damage comes as a dozen classes, OSError among them.
+            raise self._source.failure or damaged(path, self._kind, error) from None
+
+
+class _Watched:
+    """Remembers why a stream failed, since `zipfile` reports that as damage."""
+
+    def __init__(self, stream: IO[bytes]) -> None:
+        self._stream = stream
+        self.failure: Exception | None = None
+        self.seek, self.tell, self.seekable = stream.seek, stream.tell, stream.seekable
+
+    def read(self, size: int = -1) -> bytes:
+        try:
+            return self._stream.read(size)
+        except (OSError, Error) as error:
+            self.failure = error
+            raise
+
+
+class _MemberStream(io.RawIOBase):
+    def __init__(self, stream: IO[bytes], explained: Callable[[], Any]) -> None:
+        self._stream, self._explained = stream, explained
+
+    def readable(self) -> bool:
+        return True
+
+    seekable = readable
+
+    def readinto(self, buffer: Any) -> int:
+        with self._explained():
+            data = self._stream.read(len(buffer))
+        memoryview(buffer).cast("B")[: len(data)] = data
+        return len(data)
+
+    def seek(self, offset: int, whence: int = 0) -> int:
+        with self._explained():
+            return self._stream.seek(offset, whence)
+
+    def tell(self) -> int:
+        return self._stream.tell()
