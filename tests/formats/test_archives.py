@@ -52,6 +52,7 @@ def test_every_format_reads_members(tmp_path, name):
 
     table = fastmr.Csv(packed(a_csv=b"x,y\n1,2\n", b_tsv=b"y\tx\n4\t3\n"))
     assert values_of(table) == batch_rows_of(table) == [{"x": "1", "y": "2"}, {"x": "3", "y": "4"}]
+    assert table.columns() == ["x", "y"]
     assert values_of(fastmr.JsonLines(packed(a=b"[1]", b=b"2\n"))) == [[1], 2]
     assert pairs_of(fastmr.Records(packed(a=b"abcd", b=b"ef"), 2, 1)) == [(b"a", b"b"), (b"c", b"d"), (b"e", b"f")]
     assert pairs_of(fastmr.Pairs(packed(a=write_part(tmp_path, "pairs", [(1, 2.5)]).read_bytes()))) == [(1, 2.5)]

@@ -5,6 +5,8 @@ import os
 import time
 from contextvars import copy_context
 
+import pyarrow as pa
+import pyarrow.parquet as pq
 import pytest
 from pyarrow import fs
 from support.reading import saved
@@ -53,6 +55,15 @@ def test_a_file_that_is_rewritten_while_it_is_read(tmp_path, split_size):
     rewrite(path, MIDDLE)
     with pytest.raises(fastmr.InputError, match="has changed"):
         next(parts)
+
+
+def test_parquet_that_is_replaced(tmp_path):
+    pq.write_table(pa.table({"n": range(1000)}), path := tmp_path / "in", row_group_size=100)
+    table = fastmr.Parquet(path)
+    splits = list(table.splits(1000))
+    pq.write_table(pa.table({"n": range(2000)}), path, row_group_size=100)
+    with pytest.raises(fastmr.InputError, match="has changed"):
+        lines(table, splits[1:])
 
 
 def test_a_file_of_one_split_is_read_whole_as_it_is_now(tmp_path):

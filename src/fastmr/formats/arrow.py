@@ -11,7 +11,6 @@ import pyarrow as pa
 
 from fastmr._native.arrays import DictRecords
 from fastmr.errors import InputError, UsageError
-from fastmr.formats.base import Pair
 from fastmr.formats.from_arrow import readable
 from fastmr.formats.to_arrow import any_to_array, to_array
 
@@ -97,7 +96,9 @@ def completed(
     return pa.RecordBatch.from_arrays(columns, names)
 
 
-def pair_batches(pairs: Iterable[Pair], key_name: str, value_name: str, path: str) -> Iterator[pa.RecordBatch]:
+def pair_batches(
+    pairs: Iterable[tuple[Any, Any]], key_name: str, value_name: str, path: str
+) -> Iterator[pa.RecordBatch]:
     """Any pairs as batches of two columns."""
     remaining = iter(pairs)
     while True:

@@ -171,8 +171,11 @@ class Csv(LineInput):
         return partition_values(path, self._conversion.columns, self._partitions)
 
     def _names_in(self, path: str) -> list[str]:
-        header = self._header(path)
-        return list(dict.fromkeys([*self._conversion.spelled(header.names), *self._constants(path)])) if header else []
+        """Of an archive, those of the first member that has a row."""
+        for part in self._parts(Split(path, detail=WHOLE)):
+            if header := self._header(part.path):
+                return list(dict.fromkeys([*self._conversion.spelled(header.names), *self._constants(part.path)]))
+        return []
 
     def _header(self, path: str) -> "Header | None":
         from fastmr.formats.csv.header import read_header
