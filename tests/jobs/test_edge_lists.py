@@ -1,9 +1,12 @@
 import gzip
+import random
 
 import pytest
 
 import fastmr
 from fastmr import jobs
+from fastmr.jobs import edge_columns
+from fastmr.jobs.edge_lists import checked_edge
 
 
 @pytest.mark.parametrize(
@@ -83,3 +86,54 @@ def test_half_an_edge_is_refused_or_skipped(answer, write, row):
     assert "edges.txt" in str(caught.value)
     assert "offset 4" in str(caught.value)
     assert answer(jobs.components, path, skip_bad_records=1) == {1: 1, 2: 1}
+
+
+def edges_by_batch(source):
+    """What the graph jobs get, and how many edges came as arrays."""
+    edges, whole = [], 0
+    for split in source.splits(1):
+        for lines in source.batches(split):
+            for columns in edge_columns.link_lines(lambda *ends: [ends], lines):
+                whole += len(columns[0]) * hasattr(columns[0], "to_pylist")
+                edges += map(list, zip(*(getattr(end, "to_pylist", end.__iter__)() for end in columns), strict=True))
+    return edges, whole
+
+
+def edges_by_row(source):
+    return [checked_edge(row) for split in source.splits(1) for _, row in source.read(split)]
+
+
+def outcome(function, source):
+    try:
+        return repr(function(source))
+    except fastmr.InputError as error:
+        return str(error)
+
+
+NUMBERS = ["0", "7", "10", "123456", str(2**63 - 1)]
+NAMES = ["a", "é", "3fa", "1.5x", "-x", "a#b%20c", "http://x/{y}", "0x10"]
+ODD = ["007", "00", "-3", "-0", "+4", "7.0", "1.5", str(2**63), "", " ", "a b", "1 2", '"q"', "#", "%c", "{}", "{a:"]
+ODD += ["a,b", "a;b", "a\tb", "a\xa0", "\x1fa", "\u2003", "a #b", "a\rb", "٣", "1e3", "source", "target", "1\x0b"]
+
+
+def test_batches_give_the_edges_that_rows_give(write):
+    chance, whole = random.Random(13), 0
+    for _ in range(600):
+        mark, usual = chance.choice(" \t,;"), chance.choice([NUMBERS, NAMES])
+        rows = [chance.choices(usual, k=chance.choice([2, 2, 3])) for _ in range(chance.randrange(1, 4))]
+        for _ in range(chance.randrange(3)):
+            row = chance.choice(rows)
+            row[chance.randrange(len(row)) : chance.choice([1, 2, 3])] = [chance.choice(ODD + NUMBERS + NAMES)]
+        lines = [chance.choice([mark] * 20 + [" ", ", "]).join(row) for row in rows]
+        source = jobs.EdgeList(write("edges", chance.choice(["\n", "\r\n"]).join(lines)))
+        by_row = outcome(edges_by_row, source)
+        assert outcome(lambda source: edges_by_batch(source)[0], source) == by_row, lines
+        whole += by_row.startswith("[") and edges_by_batch(source)[1] > 0
+    assert whole > 150
+
+
+@pytest.mark.parametrize("row", ["{0},{1}\n", "v{0},New v{1},0.5\n"])
+def test_a_long_opening_and_many_splits_give_the_same_edges(write, row):
+    text = "# remark\n" * 3000 + "source,target\n" + "".join(row.format(n, n % 7) for n in range(20_000))
+    source = jobs.EdgeList(write("edges", text))
+    assert edges_by_batch(source) == (edges_by_row(source), 20_000)

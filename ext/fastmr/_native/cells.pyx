@@ -223,7 +223,7 @@ cdef class Cells:
                 if width >= 0 and <Py_ssize_t>size != width:
                     return None
                 width = size
-        cdef list fields = [self.part(self.size) for field in range(width)]
+        cdef list fields = [self.part(self.size) for _ in range(width)]
         cdef bytes table = _blank(len(fields) * sizeof(uint32_t*))
         cdef uint32_t** columns = <uint32_t**>bytes_data(table)
         for field in range(width):

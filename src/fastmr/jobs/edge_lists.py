@@ -6,13 +6,18 @@ Numbers come before names, as they do among keys.
 
 import csv
 import re
-from collections.abc import Callable, Iterator
+from bisect import bisect_left
+from collections.abc import Callable, Iterable, Iterator
 from itertools import chain, islice
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 import fastmr
 
-Vertex = Any  # int or str
+if TYPE_CHECKING:
+    import pyarrow as pa
+
+Vertex = Any  # from an edge list, an int or a str
+Line = tuple[int, str]
 Edge = tuple[Vertex, Vertex]
 
 NUMBER = re.compile(r"(0|-?[1-9][0-9]{0,99})(?:\.0)?")
@@ -44,18 +49,40 @@ class EdgeList(fastmr.Text):
     def read(self, split: fastmr.Split) -> Iterator[tuple[int, list[Vertex]]]:
         lines = iter(super().read(split))
         opening = list(islice(lines, 1))
-        rows = (row for row in chain(opening, lines) if not NO_DATA.match(row[1]))
+        rows = data_rows(chain(opening, lines))
         head = list(islice(rows, HEAD_ROWS))
+        delimiter, start = self._layout(split, opening, head)
+        for offset, row in chain(head, rows):
+            if offset >= start:
+                yield offset, first_fields(row, delimiter)
+
+    def batches(self, split: fastmr.Split) -> Iterator["pa.RecordBatch"]:
+        """The columns `offset` and `line`, from the first edge on. The schema's metadata has the `delimiter`."""
+        blocks = super().batches(split)
+        held, head, opening = [], list[Line](), list[Line]()
+        while len(head) < HEAD_ROWS and (lines := next(blocks, None)) is not None:
+            opening = opening or list(islice(numbered_lines(lines), 1))
+            if rows := list(islice(data_rows(numbered_lines(lines)), HEAD_ROWS - len(head))):
+                head += rows
+                held.append(lines)
+        delimiter, start = self._layout(split, opening, head)
+        for lines in chain(held, blocks):
+            first = bisect_left(lines["offset"], start, key=lambda offset: offset.as_py())
+            if first < lines.num_rows:
+                yield lines[first:].replace_schema_metadata({"delimiter": delimiter or ""})
+
+    def _layout(self, split: fastmr.Split, opening: list[Line], head: list[Line]) -> tuple[str | None, int]:
+        """From the split's first line and first rows of data: the delimiter, and the offset where edges start."""
         if any("\r" in row.strip() for _, row in head):
             raise fastmr.InputError(f"{split.path} ends its lines with CR alone. Save it with LF or CRLF.")
         delimiter = next((mark for mark in "\t;," if all(mark in REMARK.sub("", row) for _, row in head)), None)
-        if head and split.start == 0:
+        if not head:
+            return delimiter, 0
+        if split.start == 0:
             sizes_first = opening[0][1].startswith("%%MatrixMarket")
             if sizes_first or self._has_header(split.path, [fields(row, delimiter) for _, row in head]):
-                del head[0]
-        for offset, row in chain(head, rows):
-            edge = NUMBERED_EDGE.match(row)
-            yield offset, [int(edge[1]), int(edge[2])] if edge else fields(row, delimiter)[:2]
+                return delimiter, head[0][0] + 1
+        return delimiter, head[0][0]
 
     def _has_header(self, path: str, rows: list[list[Vertex]]) -> bool:
         if self.header is not None:
@@ -78,6 +105,20 @@ class EdgeList(fastmr.Text):
         return header
 
 
+def numbered_lines(lines: "pa.RecordBatch") -> Iterator[Line]:
+    for start in range(0, lines.num_rows, 1024):
+        yield from zip(*(column.to_pylist() for column in lines.slice(start, 1024).columns), strict=True)
+
+
+def data_rows(lines: Iterable[Line]) -> Iterator[Line]:
+    return (line for line in lines if not NO_DATA.match(line[1]))
+
+
+def first_fields(row: str, delimiter: str | None) -> list[Vertex]:
+    edge = NUMBERED_EDGE.match(row)
+    return [int(edge[1]), int(edge[2])] if edge else fields(row, delimiter)[:2]
+
+
 def fields(row: str, delimiter: str | None) -> list[Vertex]:
     """Split a row by the file's delimiter. In a file without one, try tabs, then spaces, then the others."""
     row = row if delimiter else REMARK.sub("", row).strip()
@@ -91,27 +132,18 @@ def fields(row: str, delimiter: str | None) -> list[Vertex]:
     return [int(number[1]) if (number := NUMBER.fullmatch(part)) else part for part in map(str.strip, parts)]
 
 
-def precedes(one: Vertex, other: Vertex) -> Any:
-    return one < other if type(one) is type(other) else type(one) is int
+def checked_edge(row: list[Vertex]) -> list[Vertex]:
+    if len(row) < 2 or "" in row:
+        raise fastmr.InputError(
+            f"An edge needs two vertices, but this row starts with {repr(row)[:100]}. Put # before a comment or "
+            "title. A list of lone vertices goes in --vertices (vertices=)."
+        )
+    return row
 
 
-def graph_inputs(
-    edges: Any, vertices: Any = None, *, edge: Callable[[Vertex, Vertex], Any], vertex: Any = None
-) -> list[fastmr.Mapped]:
-    """A job's input, with `edge(source, target)` as the mapper of each edge and `vertex(name)` of each vertex."""
-
-    def on_edge(offset: int, row: list[Vertex]) -> Any:
-        if len(row) < 2 or "" in row:
-            raise fastmr.InputError(
-                f"An edge needs two vertices, but this row starts with {repr(row)[:100]}. Put # before a comment or "
-                "title. A list of lone vertices goes in --vertices (vertices=)."
-            )
-        return edge(*row)
-
-    inputs = [fastmr.Mapped(edge_list(edges), on_edge)]
-    if vertices is not None:
-        inputs.append(fastmr.Mapped(edge_list(vertices), lambda offset, row: vertex(row[0])))
-    return inputs
+def graph_inputs(edges: Any, *, edge: Callable[[Vertex, Vertex], Any]) -> list[fastmr.Mapped]:
+    """A job's input, with `edge(source, target)` as the mapper of each edge."""
+    return [fastmr.Mapped(edge_list(edges), lambda offset, row: edge(*checked_edge(row)))]
 
 
 def edge_list(paths: Any) -> EdgeList:

@@ -48,3 +48,10 @@ def table(paths: Any, **csv_settings: Any) -> fastmr.Input:
     if kind not in ("parquet", "jsonl"):
         return fastmr.Csv(paths, partitions=partitions, **csv_settings)
     return (fastmr.Parquet if kind == "parquet" else fastmr.JsonLines)(paths, partitions=partitions)
+
+
+def holds_pairs(input: Any) -> bool:
+    """Whether this is `Pairs`, or the `Result` of a round or a job that wrote them."""
+    if isinstance(input, fastmr.Result):
+        return all("pairs" in os.path.basename(path).split(".") for path in input.files)
+    return isinstance(input, fastmr.Pairs)

@@ -1,55 +1,94 @@
-"""PageRank, one round for each step of the power method.
+"""PageRank, one round for each step of the power method, on the blocks of vertices that `link_blocks` makes.
 
-Between rounds a vertex is (vertex, (rank, the vertices it links to)). Ranks are scaled to a mean of 1 until the last
-round. The two sums over the whole graph that a step needs travel in counters, as whole multiples of 1 / UNIT.
+The links are stored once. A round gives each block its links, its old ranks and the shares of rank that were sent to
+it, and gets the new ranks and shares. Ranks are scaled to a mean of 1 until the last round. The two sums over the
+whole graph that a step needs travel in counters, as whole multiples of 1 / UNIT.
 """
 
 from collections.abc import Iterable, Iterator
-from functools import partial
-from math import ceil, fsum, log
+from dataclasses import dataclass
+from math import ceil, log
 from typing import Any
 
+import numpy as np
+
 import fastmr
-from fastmr.jobs.edge_lists import Vertex, graph_inputs
+from fastmr.jobs.arrays import Numbers
+from fastmr.jobs.link_blocks import BLOCK_BITS, DEGREES, NAMES, RANKS, SHARES, Piece, cut, link_blocks
 
-Node = tuple[float, list[Vertex]]
 UNIT = 2**30
+SHARE = np.dtype([("place", "<u4"), ("amount", "<f8")])
 
 
-def link(source: Vertex, target: Vertex) -> Iterable[tuple[Vertex, Vertex | None]]:
-    return (source, target), (target, None)
+@dataclass
+class Gather:
+    """A reducer whose keys bring a block's degrees, then its shares, and then all else. It works out the ranks."""
 
+    damping: float
+    base: float
+    vertices: int
 
-def link_both_ways(one: Vertex, other: Vertex) -> Iterable[tuple[Vertex, Vertex]]:
-    return (one, other), (other, one)
-
-
-def start(vertex: Vertex, targets: Iterable[Vertex | None]) -> Iterator[tuple[Vertex, Node]]:
-    links = [target for target in dict.fromkeys(targets) if target is not None]
-    if not links:
-        fastmr.counter("pagerank.dangling").add(UNIT)
-    yield vertex, (1.0, links)
-
-
-def share_rank(vertex: Vertex, node: Node) -> Iterator[tuple[Vertex, Node | float]]:
-    yield vertex, node
-    rank, links = node
-    for target in links:
-        yield target, rank / len(links)
-
-
-def gather_rank(vertex: Vertex, values: Iterable[Any], damping: float, base: float) -> Iterator[tuple[Vertex, Node]]:
-    shares = []
-    for value in values:
-        if isinstance(value, float):
-            shares.append(value)
+    def __call__(self, key: tuple[int, int], pieces: Iterator[Any]) -> Iterable[Any] | None:
+        block, kind = key
+        if kind == DEGREES:
+            self.degrees = np.concatenate(list(pieces))
+            self.received = np.zeros(len(self.degrees))
+        elif kind == SHARES:
+            for piece in pieces:
+                np.add.at(self.received, piece["place"], piece["amount"].copy())
+        elif kind == RANKS:
+            self.ranks = self.base + self.damping * self.received
+            return self.update(block, pieces)
         else:
-            old_rank, links = value
-    rank = base + damping * fsum(shares)
-    fastmr.counter("pagerank.change").add(round(abs(rank - old_rank) * UNIT))
-    if not links:
-        fastmr.counter("pagerank.dangling").add(round(rank * UNIT))
-    yield vertex, (rank, links)
+            return self.emit(kind, pieces)
+        return None
+
+    def update(self, block: int, old_ranks: Iterator[Numbers]) -> Iterable[Piece]:
+        return ()
+
+    def emit(self, kind: int, names: Iterator[Any]) -> Iterator[Any]:
+        """(vertex, rank)."""
+        ranks = (rank for piece in cut(self.ranks / self.vertices) for rank in piece.tolist())
+        for piece in names:
+            yield from zip(piece, ranks, strict=False)
+
+
+@dataclass
+class Step(Gather):
+    """Sends the new ranks along the links. With `dense`, enough of them meet that they are added up first."""
+
+    dense: bool
+
+    def update(self, block: int, old_ranks: Iterator[Numbers]) -> Iterable[Piece]:
+        change = np.abs(self.ranks - np.concatenate(list(old_ranks))).sum()
+        fastmr.counter("pagerank.change").add(round(change * UNIT))
+        fastmr.counter("pagerank.dangling").add(round(self.ranks[self.degrees == 0].sum() * UNIT))
+        self.shares = self.ranks / np.maximum(self.degrees, 1)
+        return (((block, RANKS), piece) for piece in cut(self.ranks))
+
+    def emit(self, kind: int, links: Iterator[Any]) -> Iterator[Piece]:
+        sent = ((targets, self.shares.take(sources)) for sources, targets in links)
+        if self.dense:
+            sums = np.zeros(min(self.vertices, 1 << BLOCK_BITS))
+            for targets, amounts in sent:
+                np.add.at(sums, targets, amounts)
+            sent = ((targets, sums[targets]) for targets in cut(np.flatnonzero(sums != 0)))
+        for targets, amounts in sent:
+            piece = np.empty(len(targets), SHARE)
+            piece["place"], piece["amount"] = targets, amounts
+            yield (kind, SHARES), piece
+
+
+def for_steps(key: tuple[int, int], piece: Any) -> list[Piece]:
+    return [(key, piece)] if key[1] == DEGREES or key[1] >= 0 else []
+
+
+def for_output(key: tuple[int, int], piece: Any) -> list[Piece]:
+    return [(key, piece)] if key[1] in (DEGREES, NAMES) else []
+
+
+def of_block(key: tuple[int, int], reducers: int) -> int:
+    return key[0] % reducers
 
 
 def pagerank(
@@ -65,8 +104,9 @@ def pagerank(
 ) -> fastmr.Result:
     """Write (vertex, rank). The ranks sum to 1, and a vertex without links spreads its rank over all.
 
+    `edges` names edge lists, or is a `Result` or `Pairs` of (source, target). A repeated edge counts once.
     It stops once a step changes the ranks by at most `tolerance` in all. `iterations` fixes the steps instead.
-    `vertices` names files with one vertex a line, for those that have no edge. A repeated edge counts once.
+    `vertices` names files with one vertex a line, or has vertices as its keys, for those that have no edge.
     """
     for name, value in ("damping", damping), ("tolerance", tolerance):
         if not 0 < value < 1:
@@ -74,19 +114,25 @@ def pagerank(
     if iterations is not None and iterations < 1:
         raise fastmr.UsageError(f"iterations must be 1 or more, not {iterations}.")
     enough = 1 + ceil(log(tolerance / 2, damping))  # Each step shrinks the change by the damping factor at least.
-    inputs = graph_inputs(edges, vertices, edge=link_both_ways if undirected else link, vertex=lambda v: [(v, None)])
 
     with fastmr.Pipeline(output, **options) as pipeline:
-        graph = pipeline.step(fastmr.Job(None, start, name="links"), inputs)
-        size = graph.counters.get("output.records") or 1
+        graph, parts = link_blocks(pipeline, edges, vertices, undirected)
+        size = graph.counters.get("pagerank.vertices") or 1
+        blocks = max(parts, size >> BLOCK_BITS)
+        dense = 4 * graph.counters.get("pagerank.links", 0) > size * blocks
 
-        def next_step(last: fastmr.Result) -> fastmr.Job:
-            base = 1 - damping + damping * last.counters.get("pagerank.dangling", 0) / UNIT / size
-            return fastmr.Job(share_rank, partial(gather_rank, damping=damping, base=base), name="step")
+        def step(damping: float, base: float, inputs: list[Any]) -> fastmr.Result:
+            job = fastmr.Job(None, Step(damping, base, size, dense), partitioner=of_block, name="step")
+            return pipeline.step(job, inputs, reducers=parts)
 
-        def settled(last: fastmr.Result) -> bool:
-            return last.counters.get("pagerank.change", 0) / UNIT / size <= tolerance
+        def base(last: fastmr.Result) -> float:
+            return 1 - damping + damping * last.counters.get("pagerank.dangling", 0) / UNIT / size
 
-        graph = pipeline.iterate(next_step, graph, until=None if iterations else settled, rounds=iterations or enough)
-        ranks = fastmr.Job(lambda vertex, node: [(vertex, node[0] / size)], name="pagerank")
-        return pipeline.finish(ranks, graph)
+        sent = step(0, 1, [fastmr.Mapped(graph, lambda key, piece: [(key, piece)] * (key[1] != NAMES))])
+        for _ in range((iterations or enough) - 1):
+            following = step(damping, base(sent), [fastmr.Mapped(graph, for_steps), sent])
+            if not iterations and following.counters.get("pagerank.change", 0) / UNIT / size <= tolerance:
+                break
+            sent = following
+        ranks = fastmr.Job(None, Gather(damping, base(sent), size), partitioner=of_block, name="pagerank")
+        return pipeline.finish(ranks, [fastmr.Mapped(graph, for_output), sent], reducers=parts)

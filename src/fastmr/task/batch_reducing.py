@@ -14,11 +14,10 @@ from fastmr._native.loops import Groups, reduce_groups
 from fastmr._native.pairs import PairsWriter
 from fastmr._native.partition import Partitioner
 from fastmr._native.streams import Run
-from fastmr.errors import CorruptError, InputError, UsageError
+from fastmr.errors import InputError, UsageError
 from fastmr.formats.arrow import CONVERSION_ERRORS
 from fastmr.formats.decoding import Inexact, decode_column, list_array
 from fastmr.task.batch_results import emit_result
-from fastmr.task.failures import is_the_hosts
 from fastmr.task.narrowing import Batch
 from fastmr.task.work import Work
 
@@ -71,10 +70,6 @@ class _Groups(Batch):
 
     def record(self, index: int) -> tuple[Any, None]:
         return self._batches.key_cells(index, index + 1).objects()[0], None
-
-    def narrows(self, error: BaseException) -> bool:
-        """Even if nothing may be skipped, so that the failure names its key."""
-        return isinstance(error, Exception) and not isinstance(error, CorruptError) and not is_the_hosts(error)
 
     def call(self, start: int, end: int) -> None:
         program, sink = self._work.program, self._work.sink

@@ -1,5 +1,6 @@
 """Calls a batch function around the rows that are known to be bad, and finds the one row that makes a call fail."""
 
+from fastmr.task.skipping import is_the_records
 from fastmr.task.work import Work
 
 # After a crash the cell holds a row's ordinal, or this plus the first row's if the function had more rows than one.
@@ -23,10 +24,6 @@ class Batch:
         """The row as a plain function would get it."""
         raise NotImplementedError
 
-    def narrows(self, error: BaseException) -> bool:
-        """Whether to call the function again on halves of the rows, to find the one that raised `error`."""
-        return self._work.skipper.may_skip(error)
-
     def run(self) -> None:
         start, count = 0, self._count
         known = (ordinal - self.first for ordinal in self._work.skipper.known)
@@ -43,23 +40,21 @@ class Batch:
         work, ordinal, alone = self._work, self.first + start, end - start == 1
         if not alone and WHOLE_BATCH + ordinal in work.skipper.known:
             return sum(self._feed(row, row + 1) for row in range(start, end)) > 0
+        self._cell[0] = ordinal if alone else WHOLE_BATCH + ordinal
         try:
-            self._cell[0] = ordinal if alone else WHOLE_BATCH + ordinal
-            try:
-                self.call(start, end)
-            finally:
-                self._cell[0] = -1
-        except BaseException as error:
-            if work.place:
-                raise
-            if alone:
-                work.bad_record(ordinal, *self.record(start), error)
-                return True
-            if work.sink.broken:
-                raise
-            middle = (start + end) // 2
-            if self.narrows(error) and self._feed(start, middle) | self._feed(middle, end):
-                return True
-            work.place = f"the batch from {work.locate(*self.record(start))[0]}"
-            raise
-        return False
+            self.call(start, end)
+            return False
+        except BaseException as raised:
+            error = raised
+        finally:
+            self._cell[0] = -1
+        if work.place or work.sink.broken:
+            raise error
+        if alone:
+            work.bad_record(ordinal, *self.record(start), error)
+            return True
+        middle = (start + end) // 2
+        if is_the_records(error) and self._feed(start, middle) | self._feed(middle, end):
+            return True
+        work.place = f"the batch from {work.locate(*self.record(start))[0]}"
+        raise error

@@ -16,6 +16,12 @@ class TooManySkipped(InputError):
     pass
 
 
+def is_the_records(error: BaseException) -> bool:
+    """Whether a record may be the cause."""
+    others = CorruptError, TooManySkipped
+    return isinstance(error, Exception) and not isinstance(error, others) and not is_the_hosts(error)
+
+
 class Skipper:
     def __init__(self, phase: str, limit: int, crashed: dict[int, str]) -> None:
         self.limit = limit
@@ -31,12 +37,7 @@ class Skipper:
         self.skipped, self.tainted = [], False
 
     def may_skip(self, error: BaseException) -> bool:
-        return (
-            self.limit > 0
-            and isinstance(error, Exception)
-            and not isinstance(error, (CorruptError, TooManySkipped))
-            and not is_the_hosts(error)
-        )
+        return self.limit > 0 and is_the_records(error)
 
     def skip(self, ordinal: int, file: str | None, offset: int | None, content: object, error: object) -> None:
         """`error` is what the record raised just now, or None for one in `known`."""

@@ -1,0 +1,35 @@
+"""Numbers from Arrow to NumPy and back, without a copy.
+
+pyarrow's own conversions import pandas where it is installed, which takes longer than many a round.
+"""
+
+from typing import Any
+
+import numpy as np
+import pyarrow as pa
+from numpy.typing import NDArray
+
+Numbers = NDArray[Any]
+
+
+def to_numpy(array: pa.Array) -> Numbers:
+    """For numbers and bools, without nulls."""
+    if array.type == pa.bool_():
+        return np.from_dlpack(array.cast(pa.uint8())).view(bool)
+    return np.from_dlpack(array) if len(array) else np.empty(0, np.int64)
+
+
+def to_arrow(numbers: Numbers, valid: Numbers | None = None) -> pa.Array:
+    bitmap = None if valid is None else pa.py_buffer(np.packbits(valid, bitorder="little"))
+    buffers = [bitmap, pa.py_buffer(np.ascontiguousarray(numbers))]
+    return pa.Array.from_buffers(pa.from_numpy_dtype(numbers.dtype), len(numbers), buffers)
+
+
+def take(array: pa.Array, rows: Numbers) -> pa.Array:
+    """The row -1 gives null."""
+    return array.take(to_arrow(rows, rows >= 0 if rows.min(initial=0) < 0 else None))
+
+
+def owners(lists: pa.ListArray) -> Numbers:
+    """For each item of the lists, the row that holds it."""
+    return np.repeat(np.arange(len(lists)), np.diff(to_numpy(lists.offsets)))
