@@ -41,6 +41,14 @@ ALL = psutil.virtual_memory().total
             id="version 1 container",
         ),
         pytest.param(
+            V1,
+            "/pod/abc",
+            "4:memory:/pod/abc\n",
+            {"memory/memory.limit_in_bytes": 2**63, "memory/memory.stat": "rss 5\nhierarchical_memory_limit 88"},
+            (64, 88),
+            id="version 1 limit on an ancestor that is out of sight",
+        ),
+        pytest.param(
             V1 + V2,
             "/",
             "4:memory:/a\n2:cpu,cpuacct:/\n0::/\n",

@@ -25,6 +25,10 @@ def memory(proc: str = "/proc/self") -> int:
     for group in _groups(proc, "memory"):
         for name in ("memory.max", "memory.high", "memory.limit_in_bytes"):
             limits += [int(word) for word in _words(group, name) if word.isdecimal()]
+        # In version 1, this tells of the limits above a container's own group, whose folders it cannot see.
+        for line in _lines(group, "memory.stat"):
+            if line.startswith("hierarchical_memory_limit "):
+                limits.append(int(line.split()[1]))
     return min(limits)
 
 

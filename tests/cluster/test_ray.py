@@ -2,6 +2,7 @@
 
 import json
 import sys
+import time
 from importlib.util import find_spec
 
 import pytest
@@ -31,7 +32,7 @@ for _ in range(2):
 
 def refusal(**options):
     try:
-        list(job.collect(fastmr.Items([1]), ray="auto", _host_timeout=1, **options))
+        list(job.collect(fastmr.Items([1]), ray="auto", _host_timeout=0.05, **options))
     except fastmr.Error as error:
         return str(error)
 
@@ -72,6 +73,15 @@ def test_nodes_come_and_go_and_all_is_released(cluster, job):
     cluster.driver.processes("gatedjob")[-1].kill()
     wait_for(lambda: not any(host.processes("raynode") for host in living), "the agents to end")
     cluster.driver.run(sys.executable, "-c", free)
+
+
+def test_a_cluster_that_has_scaled_to_zero_is_waited_for(cluster, job):
+    start_node(cluster.driver, cpus=0)
+    job.start(None, ray="auto", progress=True, _host_timeout=2)
+    time.sleep(9)  # Several times the timeout of a host, and long enough for the warning.
+    start_node(cluster.hosts[0])
+    job.succeeds()
+    assert len(job.attempts("map", "h1")) == MAPS
 
 
 def test_an_existing_session_is_reused_and_impossible_requests_are_refused(cluster):

@@ -22,6 +22,8 @@ for garbage in (b"GET / HTTP/1.0\\r\\n\\r\\n", b"\\xff" * 4096, MAGIC + bytes(48
             pass
 """
 
+both_versions = pytest.mark.parametrize("cluster", ["system OpenSSH", "OpenSSH 10"], indirect=True)
+
 
 def survey(cluster, hosts, status):
     """The rows of `fastmr hosts` by host, and the advice under them."""
@@ -49,6 +51,7 @@ def test_survey_of_good_hosts(cluster):
     assert f"GB in {cluster.disk}/tmp/b" in rows["h1"]
 
 
+@both_versions
 def test_survey_says_what_to_fix(cluster):
     empty = make_environment(cluster.hosts[0])
     old = make_environment(cluster.hosts[1], ["import fastmr; fastmr.__version__ = '0.0.1'"])
@@ -73,6 +76,7 @@ def test_survey_says_what_to_fix(cluster):
     assert "memory= is more than" in advice
 
 
+@both_versions
 def test_a_jump_host_that_sheds_connections_is_tried_again(cluster):
     jump = cluster.hosts[0]
     with (jump.folder / "sshd_config").open("a") as config:
@@ -83,6 +87,32 @@ def test_a_jump_host_that_sheds_connections_is_tried_again(cluster):
         config.write("Host n?\nHostName h2\nProxyJump h1\n")
     rows, _ = survey(cluster, "n1\nn2\nn3\nn4\nn5\n", status=0)
     assert len(rows) == 5
+
+
+@both_versions
+def test_a_jump_host_that_refuses_the_login_is_not_tried_again(cluster):
+    with (cluster.driver.files / "home/.ssh/config").open("a") as config:
+        config.write("BatchMode yes\nHost h2\nProxyJump ann@h1\n")
+    assert "Permission denied" in survey(cluster, "h2\n", status=1)[1]
+    assert (cluster.hosts[0].folder / "sshd.log").read_text().count("Invalid user ann") == 1
+
+
+@both_versions
+def test_settings_for_interactive_sessions_do_not_apply(cluster, job):
+    shared = cluster.shared
+    with (cluster.driver.files / "home/.ssh/config").open("a") as config:
+        config.write(
+            f"ControlMaster auto\nControlPath /run/master-%h\nPermitLocalCommand yes\nLocalCommand touch {shared}/ran\n"
+            "LocalForward 22 localhost:22\nExitOnForwardFailure yes\nForwardX11 yes\nLogLevel QUIET\n"
+        )
+    job.set("hold-map")
+    job.start()
+    job.reach("map", "h1", "h2")
+    assert "master" not in cluster.driver.run("ls", "/run").stdout
+    job.clear("hold-map")
+    job.succeeds()
+    assert not (shared / "ran").exists()
+    assert "Check the spelling" in survey(cluster, "nowhere\n", status=1)[1]
 
 
 def test_survey_finds_a_firewall_between_hosts(cluster):
@@ -99,11 +129,12 @@ def test_aliases_login_noise_and_names_that_resolve_to_the_loopback(cluster, job
     with (cluster.driver.files / "home/.ssh/config").open("a") as config:
         config.write("RequestTTY force\nHost first\nHostName h1\n")
     job.set("hold-map")
-    job.start("first:1\nh2:1\ndriver:1")
+    job.start("first:1 address=h1\nh2:1\ndriver:1")
     job.map_on("h1", "h2", "driver")
     job.succeeds()
 
 
+@both_versions
 def test_sshd_on_another_port_in_either_spelling(cluster, job):
     with (cluster.driver.files / "home/.ssh/config").open("a") as config:
         config.write("Port 23\n")
@@ -138,6 +169,7 @@ def test_another_version_is_refused_by_host(cluster, job):
 
 
 @pytest.mark.parametrize("key", ["unknown", "changed"])
+@both_versions
 def test_host_keys_are_checked(cluster, job, key):
     cluster.driver.run("ssh-keygen", "-q", "-t", "ed25519", "-N", "", "-f", "other")
     known = f"h1 {(cluster.shared / 'other.pub').read_text()}" if key == "changed" else ""

@@ -1,4 +1,4 @@
-"""Several machines on one kernel, each with Debian's sshd.
+"""Several machines on one kernel, each with an sshd.
 
 A machine has its own network, process, host-name and mount namespaces, and sshd is its first process, so killing that
 one process is the machine's death. All hang on one bridge inside the driver's namespace, and none has a route out.
@@ -56,7 +56,7 @@ class Machine:
         self.cluster, self.name, self.address = cluster, name, f"{NETWORK}.{number}"
         self.folder = cluster.root / name
         self.files = self.folder / "disk"
-        self.environment = {"PATH": PATH, "HOME": f"{cluster.disk}/home", "TMPDIR": f"{cluster.disk}/tmp"}
+        self.environment = {"PATH": cluster.path, "HOME": f"{cluster.disk}/home", "TMPDIR": f"{cluster.disk}/tmp"}
         self._started = []
         for folder in (self.folder / "etc", self.files / "home/.ssh", self.files / "tmp"):
             folder.mkdir(parents=True)
@@ -88,7 +88,9 @@ class Machine:
         boot = ["sh", "-c", BOOT, "boot", self.folder, self.cluster.disk, self.name]
         with log.open("wb") as sink:
             self._holder = subprocess.Popen(
-                ["setpriv", "--pdeathsig", "KILL", "unshare", *namespaces, *boot], env={"PATH": PATH}, stderr=sink
+                ["setpriv", "--pdeathsig", "KILL", "unshare", *namespaces, *boot],
+                env={"PATH": self.cluster.path},
+                stderr=sink,
             )
         wait_for(lambda: "listening" in log.read_text() or self._holder.poll() is not None, f"sshd on {self.name}")
         assert self._holder.poll() is None, log.read_text()
@@ -163,10 +165,11 @@ class Machine:
 
 
 class Cluster:
-    """A driver machine and the hosts h1, h2, ..., under the folder `root`."""
+    """A driver machine and the hosts h1, h2, ..., under the folder `root`. `openssh` holds another ssh and sshd."""
 
-    def __init__(self, root, hosts=2):
+    def __init__(self, root, hosts=2, openssh=None):
         self.root = Path(root)
+        self.path = f"{openssh}:{PATH}" if openssh else PATH
         self.disk, self.shared = self.root / "disk", self.root / "shared"
         self.disk.mkdir(parents=True)
         self.shared.mkdir()

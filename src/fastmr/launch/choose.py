@@ -37,7 +37,7 @@ def launchers(options: Options, secret: bytes) -> list[Launcher]:
     if options.ray:
         from fastmr.launch.ray import RayLauncher
 
-        others.append(RayLauncher(options.ray, options.memory, secret, 2 * options.host_timeout))
+        others.append(RayLauncher(options.ray, options.memory, secret, 60 * options.host_timeout))
         alone = False
     if not works_here:
         return others

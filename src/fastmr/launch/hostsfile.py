@@ -21,8 +21,15 @@ MAX_LINE_LENGTH = 4096
 
 _NAME = r"\w[\w.-]*"
 _IPV6 = r"[0-9a-f]*:[0-9a-f]*:[0-9a-f:.]*"
+_USER = r"\w[\w.@-]*"
+# A path may hold // or /*, so they begin a comment only outside the value of python= or scratch=.
+_COMMENT = re.compile(
+    r"(?P<path>\b(?:python|scratch)[ \t]*=[ \t]*(?:'[^'\n]*'|\"[^\"\n]*\"|[^\s#])*)"
+    r"|(?:#|//)[^\n]*|/\*.*?(?P<end>\*/|\Z)",
+    re.DOTALL | re.IGNORECASE,
+)
 _HOST = re.compile(
-    rf"(?:(?P<user>\w[\w.@-]*)@)?(?:(?P<bare>{_IPV6})|(?:(?P<name>{_NAME})|\[(?P<ipv6>{_IPV6})\])(?::(?P<slots>\w+))?)",
+    rf"(?:(?P<user>{_USER})@)?(?:(?P<bare>{_IPV6})|(?:(?P<name>{_NAME})|\[(?P<ipv6>{_IPV6})\])(?::(?P<slots>\w+))?)",
     re.ASCII | re.IGNORECASE,
 )
 
@@ -68,9 +75,9 @@ def read_hosts(path: str | os.PathLike[str]) -> list[HostEntry]:
     if len(text) > MAX_FILE_BYTES:
         raise UsageError(f"{path} is too large for a hosts file (over {MAX_FILE_BYTES >> 20} MB).")
     hosts: dict[str, HostEntry] = {}
-    for number, line in enumerate(text.split("\n"), 1):
+    for number, line in enumerate(_COMMENT.sub(_uncommented, text).split("\n"), 1):
         try:
-            if host := _parse_line(line.partition("#")[0]):
+            if host := _parse_line(line):
                 key = "localhost" if host.is_local else host.label.lower()
                 hosts[key] = _merge(hosts[key], host) if key in hosts else host
         except (ValueError, UsageError) as error:
@@ -78,6 +85,11 @@ def read_hosts(path: str | os.PathLike[str]) -> list[HostEntry]:
     if not hosts:
         raise UsageError(f"The hosts file {path} names no host. Write one on each line, such as `node1 slots=4`.")
     return list(hosts.values())
+
+
+def _uncommented(match: re.Match[str]) -> str:
+    """Line ends stay, so that lines keep their numbers. So does a comment that is never closed, to be refused."""
+    return match[0] if match["path"] or match["end"] == "" else " " + "\n" * match[0].count("\n")
 
 
 def _parse_line(line: str) -> HostEntry | None:
@@ -94,6 +106,8 @@ def _parse_line(line: str) -> HostEntry | None:
         key, _, value = word.partition("=")
         key = key.lower().replace("-", "_")
         key = _SYNONYMS.get(key, key)
+        if key in _PLACEMENT:
+            continue
         if key not in _SETTINGS:
             raise ValueError(f"{word!r} is not a setting. After the host may come {'=, '.join(_SETTINGS)}=")
         if key in settings:
@@ -103,7 +117,9 @@ def _parse_line(line: str) -> HostEntry | None:
         settings[key] = _SETTINGS[key](value, key)
     if most := settings.pop("max_slots", None):
         settings["slots"] = min(settings.get("slots", most), most)
-    return HostEntry(name=match["name"] or match["ipv6"] or match["bare"], user=match["user"], **settings)
+    if match["user"] and settings.setdefault("user", match["user"]) != match["user"]:
+        raise ValueError(f"the user is both {match['user']} and {settings['user']}. Keep one of them")
+    return HostEntry(name=match["name"] or match["ipv6"] or match["bare"], **settings)
 
 
 def _merge(first: HostEntry, again: HostEntry) -> HostEntry:
@@ -123,6 +139,12 @@ def _number(text: str, key: str) -> int:
     return int(text)
 
 
+def _user(text: str, key: str) -> str:
+    if not re.fullmatch(_USER, text, re.ASCII):
+        raise ValueError(f"{text!r} is not a user name")
+    return text
+
+
 def _address(text: str, key: str) -> str:
     if not re.fullmatch(f"{_NAME}|{_IPV6}", text.strip("[]"), re.ASCII | re.IGNORECASE):
         raise ValueError(f"{key} must be a host name or an IP address, not {text!r}")
@@ -138,5 +160,13 @@ _SETTINGS: dict[str, Callable[[str, str], object]] = {
     "port": _number,
     "address": _address,
     "ssh_port": _number,
+    "user": _user,
 }
-_SYNONYMS = {"cpu": "slots", "count": "slots"}
+_SYNONYMS = {
+    **dict.fromkeys(["cpu", "count"], "slots"),
+    **dict.fromkeys(["slots_max", "cpu_max", "max_cpu", "count_max", "max_count"], "max_slots"),
+    **dict.fromkeys(["username", "user_name"], "user"),
+    "ifhn": "address",
+}
+_PLACEMENT = {"binding", "boards", "sockets", "sockets_per_board", "cores", "cores_per_socket", "cpu_set"}
+"""MPI's settings for pinning processes to cores, which fastmr does not do."""

@@ -1,10 +1,11 @@
 """One connection through the system's OpenSSH client, with `launch.remote` running at its far end.
 
-The user's ssh configuration and host-key checks apply as they stand, except that ssh may not prompt. The command
+The user's ssh configuration and host-key checks apply as they stand, except for `_OPTIONS`. The command
 line holds nothing of the job: the secret and all settings travel through the connection.
 """
 
 import os
+import re
 import resource
 import shlex
 import subprocess
@@ -25,9 +26,24 @@ _MAX_NOISE_LINES = 1000
 _NO_FASTMR = 97
 _SSH_FAILED = 255
 _REFUSED = "Connection refused"
-# What ssh says when an sshd, usually a jump host's, sheds connections because many start at once. It says so too when
-# the jump host cannot reach the target, but then after the second.
-_SHED, _NOT_FORWARDED = b"kex_exchange_identification", b"open failed"
+# What ssh says when an sshd, usually a jump host's, sheds connections because many start at once. The words differ by
+# version. It says so too when the jump host refuses the login or cannot reach the target, but then with the reason.
+_SHED = re.compile(
+    r"(kex|ssh)_exchange_identification|Connection (closed|reset) by \S+ port|banner exchange: .*(reset|pipe)"
+)
+_NOT_FORWARDED = "open failed"
+# As for scp, what a user has set up for interactive sessions is off. A master connection that exists is used, but this
+# one must not become one: ending it would end the sessions that had joined it.
+_OPTIONS = [
+    "-T",
+    "-x",
+    "-oBatchMode=yes",
+    "-oRemoteCommand=none",
+    "-oControlMaster=no",
+    "-oClearAllForwardings=yes",
+    "-oPermitLocalCommand=no",
+    "-oLogLevel=INFO",
+]
 
 # Both are one line without "!", so that they pass through any login shell, csh included.
 _START = (
@@ -62,8 +78,7 @@ class Connection:
         if host.is_local:
             command = ["env", "SSH_CONNECTION=", *command]
         else:
-            options = ["-T", "-o", "BatchMode=yes", "-o", "RemoteCommand=none", *_login(host)]
-            command = ["ssh", *options, "--", host.name, shlex.join(command)]
+            command = ["ssh", *_OPTIONS, *_login(host), "--", host.name, shlex.join(command)]
         try:
             # In a session of its own, ssh does not get the terminal's Ctrl-C, and so can still deliver the farewell.
             self._process = subprocess.Popen(
@@ -89,7 +104,7 @@ class Connection:
             host = self.host
             if _REFUSED in problem and host.port and not host.ssh_port:
                 host = structs.replace(host, ssh_port=host.port, port=None)  # The meaning of port= in Open MPI.
-            elif _SHED in self._stderr and _NOT_FORWARDED not in self._stderr and time.monotonic() < deadline:
+            elif self._was_shed() and time.monotonic() < deadline:
                 time.sleep(1)
             else:
                 raise ConnectionError(problem)
@@ -97,6 +112,10 @@ class Connection:
                 raise ConnectionError(problem)
             self.close()
             self._start(host)
+
+    def _was_shed(self) -> bool:
+        text = self._stderr.decode(errors="replace")
+        return bool(_SHED.search(text)) and not any(reason in text for reason in (_NOT_FORWARDED, *_CURES))
 
     def _read_greeting(self) -> Greeting:
         for _ in range(_MAX_NOISE_LINES):

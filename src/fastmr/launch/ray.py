@@ -19,15 +19,17 @@ from fastmr.launch import raynode
 from fastmr.launch.base import Arrivals, HostSettings
 from fastmr.launch.listen import Listener, parse_address
 from fastmr.launch.ssh import MAX_RESTARTS
+from fastmr.status import log
 
 _CONNECT_SECONDS = 10
 _START_SECONDS = 300
 """How long Ray may take to start a task that fits, which includes building a runtime environment."""
+_WARNING_SECONDS = 5
 _NO_CLIENT = "Ray Client (ray://) cannot be used: run the driver on a node of the cluster, as `ray job submit` does."
 
 
 class RayLauncher:
-    """With no agent and no free node for `patience` seconds, it gives up."""
+    """With no agent and no free node for `patience` seconds, it gives up. An autoscaler needs minutes to add one."""
 
     def __init__(self, address: str, memory: int | None, secret: bytes, patience: float) -> None:
         if find_spec("ray") is None:
@@ -44,6 +46,7 @@ class RayLauncher:
         self._thread: threading.Thread | None = None
         self._tasks: dict[str, Any] = {}
         """By node id: the task that holds its agent."""
+        self._warned = False
         self._names: dict[str, str] = {}
         self._starts_left: Counter[str] = Counter()
 
@@ -99,10 +102,11 @@ class RayLauncher:
         while not self._stopping.is_set():
             nodes = {node["NodeID"]: node for node in ray.nodes() if node["Alive"]}
             self._collect(nodes, arrivals)
+            waiting = not self._tasks
             for node_id, free in available_resources_per_node().items():
                 if node_id in nodes and node_id not in self._tasks:
                     self._reserve(nodes[node_id], free, listener)
-            if listener.links:
+            if listener.links or (waiting and self._tasks):
                 idle_since = time.monotonic()
             else:
                 self._check_hope(list(nodes.values()), time.monotonic() - idle_since)
@@ -165,9 +169,15 @@ class RayLauncher:
                 )
         elif usable and all(node_id in self._names and not self._starts_left[node_id] for node_id in usable):
             raise UsageError("No node of the cluster can run an agent.")
-        elif idle > self._patience:
-            lack = "had a free CPU and enough memory" if usable else "had a CPU"
-            raise UsageError(f"No Ray node has {lack} for {self._patience:g} s. Add or free one; see `ray status`.")
+        else:
+            lack = "a free CPU and enough memory" if usable else "a CPU"
+            if idle > self._patience:
+                raise UsageError(
+                    f"No Ray node has had {lack} for {self._patience:g} s. Add or free one; see `ray status`."
+                )
+            if idle > _WARNING_SECONDS and not self._warned:
+                self._warned = True
+                log.warning("No Ray node has %s. Waiting up to %g s for one.", lack, self._patience)
 
     def _release(self) -> None:
         import ray
