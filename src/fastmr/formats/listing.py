@@ -79,18 +79,18 @@ def _behind_descriptor(path: str) -> str:
 def _matches(place: Disk | Store, path: str, hidden: list[str]) -> Iterator[Entry]:
     """Expand `path` from the longest start of it that exists or has no wildcard."""
     parts: list[str] = []
-    while (entry := place.stat(path)) is None and _WILDCARD.search(path):
+    while not (entries := place.entries(path)) and _WILDCARD.search(path):
         path, part = os.path.split(path)
         parts.insert(0, part)
-    if entry is None:
-        return
-    if entry.kind == "folder":
-        _refuse_part_of_table(place, path)
-    yield from _descend(place, entry, parts, hidden)
+    for entry in entries:
+        if entry.kind == "folder":
+            _refuse_part_of_table(place, path)
+        yield from _descend(place, entry, parts, hidden)
 
 
 def _descend(place: Disk | Store, entry: Entry, parts: list[str], hidden: list[str]) -> Iterator[Entry]:
-    if not parts or parts == ["**"]:
+    unopenable_folder = entry.kind == "other" and isinstance(place, Store)
+    if not parts or parts == ["**"] or (unopenable_folder and parts[0] == "**"):
         yield entry
     elif entry.kind == "folder":
         part, rest = parts[0], parts[1:]
@@ -129,6 +129,8 @@ def _files(place: Disk | Store, entry: Entry, hidden: list[str]) -> Iterator[Fil
                 yield from _files(place, child, hidden)
             elif _may_be_data(name, child):
                 hidden.append(child.path)
+    elif isinstance(place, Store):
+        raise InputError(f"Objects have names that start with {entry.path}, and pyarrow cannot open them. Rename them.")
     elif os.path.exists(entry.path):
         raise _stream_error(entry.path, "is a pipe or a device")
     else:

@@ -5,6 +5,7 @@ journal names it. Only when every task has committed are the files moved into pl
 So no step relies on an atomic rename, and an attempt that was given up can never touch the output.
 """
 
+import errno
 import io
 import os
 import shutil
@@ -23,6 +24,8 @@ class Destination(Protocol):
 
     location: str
     """An absolute path or a URL, without a trailing slash."""
+    memory: int
+    """The most bytes that writing takes in one process, which count against a slot's memory."""
 
     def names(self, folder: str = "") -> list[str]:
         """The files and folders directly in `folder`; none if it does not exist."""
@@ -39,10 +42,13 @@ class Destination(Protocol):
         """Start the file afresh, in a folder that was made. It is durable once closed."""
 
     def move(self, name: str, target: str) -> None:
-        """Move a file, replacing `target`. If interrupted, it leaves the file whole under one name or both."""
+        """Move a file, replacing `target`. If interrupted, it leaves the file whole under one name or both.
+
+        It can be repeated: a file that is gone counts as moved if `target` exists.
+        """
 
     def move_all(self, targets: Mapping[str, str]) -> None:
-        """Move each file to its target, in any order."""
+        """`move` each file to its target, in any order, and several at once where that is faster."""
 
     def remove(self, name: str) -> None:
         """Remove a file, or a folder with all in it, if it exists."""
@@ -61,8 +67,19 @@ def staged_name(token: str, serial: int, name: str) -> str:
     return f"{TEMPORARY}/{token}/{serial}-{name.replace('+', '++').replace('/', '+-')}"
 
 
+def sync_descriptor(fd: int) -> None:
+    """Make a file or folder durable, where its file system can. Many SMB and FUSE mounts cannot sync a folder."""
+    try:
+        os.fsync(fd)
+    except OSError as error:
+        if error.errno not in (errno.EINVAL, errno.ENOTSUP, errno.ENOSYS):
+            raise
+
+
 class Folder:
     """A `Destination` on a file system."""
+
+    memory = 0
 
     def __init__(self, path: str, fsync: bool) -> None:
         self.location = os.path.abspath(path)
@@ -91,7 +108,11 @@ class Folder:
         return io.BufferedWriter(_OutputFile(self._path(name), self._fsync))
 
     def move(self, name: str, target: str) -> None:
-        os.replace(self._path(name), self._path(target))
+        try:
+            os.replace(self._path(name), self._path(target))
+        except FileNotFoundError:
+            if self.size(target) is None:
+                raise
 
     def move_all(self, targets: Mapping[str, str]) -> None:
         for name, target in targets.items():
@@ -109,7 +130,7 @@ class Folder:
         if self._fsync:
             fd = os.open(self._path(folder), os.O_RDONLY)
             try:
-                os.fsync(fd)
+                sync_descriptor(fd)
             finally:
                 os.close(fd)
 
@@ -134,7 +155,7 @@ class _OutputFile(io.FileIO):
     def close(self) -> None:
         try:
             if self._fsync and not self.closed:
-                os.fsync(self.fileno())
+                sync_descriptor(self.fileno())
         except OSError as error:
             error.filename = self.name
             raise

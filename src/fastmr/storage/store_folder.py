@@ -6,19 +6,22 @@ name of its attempt's own. A stream that is dropped half way may leave a partial
 
 import io
 import os
-from collections.abc import Iterator, Mapping
-from contextlib import contextmanager, suppress
+from collections.abc import Mapping
+from concurrent.futures import ThreadPoolExecutor
+from contextlib import suppress
 from shutil import copyfileobj
+from threading import Lock
 from typing import IO, Any
 
 from fastmr.errors import UsageError
+from fastmr.formats.store_errors import StoreError, retried
 from fastmr.formats.stores import Store, public_name
+from fastmr.storage.upload import PART, PIECE, Upload
 
-_LARGEST_COPY = 5 << 30
-"""S3 refuses to copy a larger object in one request, which is how pyarrow moves one."""
 _FLAT_STORES = ("s3", "gcs")
-"""Their folders are only prefixes of names."""
-_BUFFER = 1 << 20
+"""They have no folders to make, and no way to move an object."""
+_MOVES_AT_ONCE = 16
+_copying_here = Lock()
 
 
 def destination(output: Any) -> "StoreFolder":
@@ -33,13 +36,16 @@ def destination(output: Any) -> "StoreFolder":
 class StoreFolder:
     """A `Destination` in a `Store`."""
 
+    memory = 4 * PART
+
     def __init__(self, location: str, filesystem: Any = None) -> None:
         self.filesystem = Store(location, filesystem)
         """What an input needs to read the parts back."""
         self.location = public_name(location).rstrip("/")
 
     def names(self, folder: str = "") -> list[str]:
-        return [os.path.basename(entry.path) for entry in self.filesystem.children(self._path(folder))]
+        entries = self.filesystem.children(self._path(folder))
+        return list(dict.fromkeys(os.path.basename(entry.path) for entry in entries if entry.kind != "other"))
 
     def size(self, name: str) -> int | None:
         entry = self.filesystem.stat(self._path(name))
@@ -50,80 +56,69 @@ class StoreFolder:
             return bytes(file.read())
 
     def make_folder(self, name: str) -> None:
-        if self._arrow.type_name not in _FLAT_STORES:
-            self._arrow.create_dir(self._inner(name))
+        if self.filesystem.kind not in _FLAT_STORES:
+            self._request("create_dir", name)
 
     def create(self, name: str) -> IO[bytes]:
-        return io.BufferedWriter(_Upload(self._arrow, self._inner(name), self._path(name)), _BUFFER)
+        return io.BufferedWriter(Upload(self.filesystem, self._path(name)), PIECE)
 
     def move(self, name: str, target: str) -> None:
-        if self._arrow.type_name == "s3" and (self.size(name) or 0) > _LARGEST_COPY:
-            self._copy_through_here(name, target)
-            self._arrow.delete_file(self._inner(name))
-        else:
-            self._arrow.move(self._inner(name), self._inner(target))
+        try:
+            if self.filesystem.kind in _FLAT_STORES or not self._rename(name, target):
+                self._copy(name, target)
+                self._request("delete_file", name)
+        except StoreError as error:
+            # An interrupted run may have moved it, or a request whose answer was lost.
+            if error.passing or self.size(name) is not None or self.size(target) is None:
+                raise
 
     def move_all(self, targets: Mapping[str, str]) -> None:
-        for name, target in targets.items():
-            self.move(name, target)
+        with ThreadPoolExecutor(_MOVES_AT_ONCE if self.filesystem.takes_threads else 1) as pool:
+            list(pool.map(self.move, targets.keys(), targets.values()))  # A failure cancels those not yet begun.
 
     def remove(self, name: str) -> None:
         if entry := self.filesystem.stat(self._path(name)):
             with suppress(FileNotFoundError):
-                (self._arrow.delete_file if entry.kind == "file" else self._arrow.delete_dir)(self._inner(name))
+                self._request("delete_file" if entry.kind == "file" else "delete_dir", name)
 
     def sync(self, folder: str = "") -> None:
         """A store has made each operation durable by the time it answers."""
 
-    def _copy_through_here(self, name: str, target: str) -> None:
-        try:
-            with self.filesystem.open(self._path(name)) as source, self.create(target) as copy:
-                copyfileobj(source, copy, _BUFFER)
-        except BaseException:
-            self.remove(target)  # Closing the stream has published what it held.
-            raise
+    def _rename(self, name: str, target: str) -> bool:
+        """False if the store cannot, as in an Azure account without a hierarchical namespace."""
 
-    @property
-    def _arrow(self) -> Any:
-        return self.filesystem.filesystem
+        def request() -> bool:
+            with suppress(NotImplementedError):
+                self.filesystem.filesystem.move(self._inner(name), self._inner(target))
+                return True
+            return False
+
+        return retried(self._path(name), request)
+
+    def _copy(self, name: str, target: str) -> None:
+        try:
+            self.filesystem.copy(self._path(name), self._path(target))
+        except StoreError as error:
+            if error.passing or self.size(name) is None:
+                raise
+            # The store will not copy it, as S3 will not above 5 GB. One at a time, such objects need no scratch space.
+            with _copying_here:
+                retried(self._path(name), lambda: self._copy_through_here(name, target))
+
+    def _copy_through_here(self, name: str, target: str) -> None:
+        with self.filesystem.open(self._path(name)) as source:
+            try:
+                with self.create(target) as copy:
+                    copyfileobj(source, copy, PIECE)
+            except BaseException:
+                self.remove(target)  # Closing the stream has published what it held.
+                raise
+
+    def _request(self, method: str, name: str) -> None:
+        retried(self._path(name), lambda: getattr(self.filesystem.filesystem, method)(self._inner(name)))
 
     def _path(self, name: str) -> str:
         return f"{self.location}/{name}".rstrip("/")
 
     def _inner(self, name: str) -> str:
         return self.filesystem.inner(self._path(name))
-
-
-class _Upload(io.RawIOBase):
-    """An object on its way to the store. Its errors name it."""
-
-    def __init__(self, filesystem: Any, inner: str, path: str) -> None:
-        self._path = path
-        self._stream: Any = None
-        with self._naming_errors():
-            self._stream = filesystem.open_output_stream(inner, compression=None)
-
-    def writable(self) -> bool:
-        return True
-
-    def write(self, data: Any) -> int:
-        with self._naming_errors():
-            # The upload may go on after this returns, when the caller has reused its buffer.
-            return int(self._stream.write(bytes(data)))
-
-    def tell(self) -> int:
-        return int(self._stream.tell())
-
-    def close(self) -> None:
-        if not self.closed:
-            super().close()
-            if self._stream is not None:
-                with self._naming_errors():
-                    self._stream.close()
-
-    @contextmanager
-    def _naming_errors(self) -> Iterator[None]:
-        try:
-            yield
-        except OSError as error:
-            raise OSError(error.errno, error.strerror or str(error), self._path) from None

@@ -4,6 +4,7 @@ import errno
 import os
 
 from fastmr.errors import CorruptError, Error, InputError
+from fastmr.formats.store_errors import StoreError
 from fastmr.task.spec import Failed, Task, Workplace
 
 _FULL = {errno.ENOSPC, errno.EDQUOT, errno.EFBIG}
@@ -16,8 +17,10 @@ class OutputError(OSError):
 
 
 def is_the_hosts(error: BaseException) -> bool:
-    """Whether the machine is at fault rather than the record at hand."""
-    return isinstance(error, (OutputError, MemoryError)) or (isinstance(error, OSError) and error.errno in _HOST_ERRORS)
+    """Whether the machine or a store is at fault rather than the record at hand."""
+    if isinstance(error, (OutputError, StoreError, MemoryError)):
+        return True
+    return isinstance(error, OSError) and error.errno in _HOST_ERRORS
 
 
 def describe(error: BaseException, task: Task, workplace: Workplace, place: str) -> Failed:

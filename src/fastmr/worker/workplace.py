@@ -28,7 +28,7 @@ class Site:
         self, host: str, memory: int, reducers: int, token: str, destination: Destination, side_files: Mapping[str, str]
     ) -> None:
         self.host = host
-        self.memory = memory
+        self.memory = max(memory - destination.memory, memory // 2)
         self.token = token
         self.destination = destination
         self.side_files = side_files
