@@ -1,10 +1,8 @@
 import csv
 import io
-import json
 import random
 from datetime import UTC, date, datetime
 from decimal import Decimal
-from pathlib import Path
 
 import pyarrow as pa
 import pytest
@@ -13,7 +11,6 @@ from support.reading import batch_rows_of, pairs_of, saved, skipping, values_of,
 import fastmr
 from fastmr.formats.resolve import input_for
 
-SPECTRUM = Path(__file__).parents[3] / "shared" / "data" / "csv-spectrum"
 CLEAN = [{"name": "Zoë", "city": "Oslo"}, {"name": "Al", "city": ""}]
 
 
@@ -22,14 +19,25 @@ def table(tmp_path):
     return lambda content, name="in.csv", **options: fastmr.Csv(saved(tmp_path, name, content), **options)
 
 
-@pytest.mark.skipif(not SPECTRUM.exists(), reason="csv-spectrum is not in ../shared/data")
-def test_csv_spectrum():
-    paths = sorted((SPECTRUM / "csvs").glob("*.csv"))
-    assert paths
-    for path in paths:
-        expected = json.loads((SPECTRUM / "json" / f"{path.stem}.json").read_bytes())
-        for split_size in (1, 2, 3, 7, 20, 1000):
-            assert values_of(fastmr.Csv(path), split_size) == expected, path.name
+@pytest.mark.parametrize("end", ["\n", "\r\n"])
+@pytest.mark.parametrize(
+    ("line", "fields"),
+    [
+        ("007,1.50", ["007", "1.50"]),
+        ('"Quay 4, Bergen",x', ["Quay 4, Bergen", "x"]),
+        ('"",', ["", ""]),
+        ('"the ""Gull""",""""', ['the "Gull"', '"']),
+        ('"{""at"": [60.4, 5.3]}",x', ['{"at": [60.4, 5.3]}', "x"]),
+        ('"cod\nling","hake\r\n""ray""\n"', ["cod\nling", 'hake\r\n"ray"\n']),
+        ("Tromsø,漁🐟", ["Tromsø", "漁🐟"]),
+    ],
+)
+def test_each_kind_of_field_in_the_middle_and_at_the_end(table, line, fields, end):
+    row = dict(zip("ab", fields, strict=True))
+    for last in ("", end):
+        source = table(end.join(["a,b", line, "1,2", line]) + last)
+        for split_size in (1, 3, 7, 1000):
+            assert values_of(source, split_size) == [row, {"a": "1", "b": "2"}, row]
 
 
 def test_quoted_line_ends_at_every_split_size(table):

@@ -9,17 +9,9 @@ import pytest
 import fastmr
 from fastmr import jobs
 
-GRAPHALYTICS = Path(__file__).parents[3] / "shared" / "data" / "graphalytics"
-published = pytest.mark.skipif(not GRAPHALYTICS.is_dir(), reason="needs the Graphalytics graphs in ../shared/data")
-
 
 def edge_text(edges):
     return "".join(f"{one} {other}\n" for one, other in edges)
-
-
-def expected(name, kind):
-    rows = map(str.split, (GRAPHALYTICS / name).read_text().splitlines())
-    return {int(vertex): kind(value) for vertex, value in rows}
 
 
 def flood(edges):
@@ -30,13 +22,26 @@ def flood(edges):
     return {vertex: min(group, key=lambda v: (isinstance(v, str), v)) for vertex, group in groups.items()}
 
 
-@published
-@pytest.mark.parametrize("graph", ["example-directed", "example-undirected"])
-def test_graphalytics(answer, graph):
-    edges, vertices = GRAPHALYTICS / f"{graph}.e", GRAPHALYTICS / f"{graph}.v"
-    assert answer(jobs.components, edges, vertices=vertices, inline=False) == expected(f"{graph}-WCC", int)
-    ranks = answer(jobs.pagerank, edges, vertices=vertices, iterations=2, undirected="undirected" in graph)
-    assert ranks == pytest.approx(expected(f"{graph}-PR", float), rel=1e-7)
+def test_components_of_a_weighted_edge_list_with_its_vertex_list(answer, write):
+    edges = write("graph.e", "5 3 0.5\n3 8 0.1\n9 8 0.7\n7 2 0.2\n4 7 0.9\n")
+    vertices = write("graph.v", "2\n3\n4\n5\n6\n7\n8\n9\n")
+    found = answer(jobs.components, edges, vertices=vertices, inline=False)
+    assert found == {2: 2, 4: 2, 7: 2, 3: 3, 5: 3, 8: 3, 9: 3, 6: 6}
+
+
+@pytest.mark.parametrize(
+    ("edges", "undirected", "in_256ths"),
+    [
+        ("1 2 0.9\n1 3 0.1\n2 3 0.5\n3 1 0.3\n", False, [81, 55, 83, 37]),  # After one: 72, 56, 88, 40.
+        ("1 2 0.9\n3 2 0.1\n", True, [63, 93, 63, 37]),  # After one: 56, 104, 56, 40.
+    ],
+)
+def test_two_iterations_of_pagerank_ignore_weights_and_share_out_a_lone_vertex(
+    answer, write, edges, undirected, in_256ths
+):
+    settings = {"vertices": write("graph.v", "1\n2\n3\n4\n"), "undirected": undirected}
+    ranks = answer(jobs.pagerank, write("graph.e", edges), damping=0.5, iterations=2, **settings)
+    assert ranks == pytest.approx({vertex: share / 256 for vertex, share in enumerate(in_256ths, 1)})
 
 
 @pytest.mark.parametrize("seed", range(12))

@@ -149,7 +149,7 @@ def test_uploads_wait_for_a_slow_store(s3):
 
 
 def test_uploads_count_against_memory(s3, tmp_path):
-    job = fastmr.Job(lambda *_: ((n, "x" * 1000) for n in range(5000)), lambda _, values: sum(1 for _ in values))
+    job = fastmr.Job(lambda *_: ((n, "x" * 1000) for n in range(5000)), lambda key, values: [(key, len(list(values)))])
     local, stored = (
         job.run(fastmr.Items([0]), out, memory="8MB", inline=True).counters.get("spill.files", 0)
         for out in (tmp_path / "out", s3.url("out"))
