@@ -44,6 +44,7 @@ setup(
         extensions,
         include_path=["ext"],
         build_dir="build/cython",
+        cache="CYTHON_CACHE_DIR" in os.environ,
         compiler_directives={
             "language_level": 3,
             "boundscheck": False,
