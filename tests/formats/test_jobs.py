@@ -6,7 +6,6 @@ import lzma
 from pathlib import Path
 
 import duckdb
-import pandas as pd
 import pyarrow as pa
 import pyarrow.parquet as pq
 import pytest
@@ -22,7 +21,7 @@ units = fastmr.Job(lambda _, row: [(row["city"], row["units"])], sum)
 
 def sales_as(kind, path):
     if kind == "csv":
-        pd.DataFrame(SALES).to_csv(path, index=False)
+        path.write_text("city,units\n" + "".join('"{city}",{units}\n'.format(**sale) for sale in SALES))
         return fastmr.Csv(path, types={"units": int})
     if kind == "jsonl":
         path.write_text("\n".join(map(json.dumps, SALES)))
@@ -62,6 +61,9 @@ def test_output_opens_elsewhere_and_feeds_another_job(tmp_path, output_format):
     result = late.run(sales_as("jsonl", tmp_path / "in"), out, reducers=3, output_format=output_format, inline=True)
     rows = duckdb.sql(f"select key, value::int from '{out}/part-*{''.join(Path(result.files[0]).suffixes)}' order by 1")
     assert rows.fetchall() == TOTALS
+    again = fastmr.Job(lambda _, row: [(row["key"], int(row["value"]))])
+    assert list(again.collect(result, inline=True)) == TOTALS
+    pd = pytest.importorskip("pandas")
     if output_format.startswith("parquet"):
         frame = pd.read_parquet(out)
     elif output_format == "jsonl.zst":  # pandas needs another package for zstd.
@@ -70,8 +72,6 @@ def test_output_opens_elsewhere_and_feeds_another_job(tmp_path, output_format):
         read = pd.read_csv if "csv" in output_format else lambda part: pd.read_json(part, lines=True)
         frame = pd.concat(map(read, result.files))
     assert sorted(zip(frame["key"], frame["value"], strict=True)) == TOTALS
-    again = fastmr.Job(lambda _, row: [(row["key"], int(row["value"]))])
-    assert list(again.collect(result, inline=True)) == TOTALS
 
 
 def test_parquet_parts_share_one_schema(tmp_path):
