@@ -167,11 +167,6 @@ cdef bytes _filled(size_t bit_count, uint8_t byte, uint8_t** bits):
 cdef class ArrayReader:
     """The values of an Arrow array of null, int64, float64, bool, string or binary. Its buffers are not trusted."""
 
-    cdef Kind kind
-    cdef size_t count, offset
-    cdef Py_buffer[3] views
-    cdef bint all_ascii
-
     def __cinit__(self, int kind, size_t count, list buffers, size_t offset=0):
         cdef size_t i, first, last, end = offset + count
         cdef size_t needed = (end + 7) // 8 if kind == BOOL else 4 * end + 4 if kind >= TEXT else 8 * end
@@ -198,24 +193,19 @@ cdef class ArrayReader:
         for i in range(3):
             PyBuffer_Release(&self.views[i])
 
-    cdef inline object at(self, size_t row):
-        cdef const uint8_t* valid = <const uint8_t*>self.views[0].buf
+    cdef object at(self, size_t row):
         cdef const uint8_t* values = <const uint8_t*>self.views[1].buf
-        cdef size_t start, size
-        row += self.offset
-        if self.kind == NOTHING or (valid != NULL and not valid[row >> 3] >> (row & 7) & 1):
+        cdef size_t size = 0
+        if is_null(self, row):
             return None
         if self.kind == INT:
-            return <int64_t>load64(values + 8 * row)
+            return word_at(self, row)
         if self.kind == FLOAT:
-            return bits_double(load64(values + 8 * row))
+            return bits_double(word_at(self, row))
         if self.kind == BOOL:
+            row += self.offset
             return values[row >> 3] >> (row & 7) & 1 == 1
-        start = load32(values + 4 * row)
-        size = load32(values + 4 * row + 4) - start
-        if size == 0:
-            return "" if self.kind == TEXT else b""
-        values = <const uint8_t*>self.views[2].buf + start
+        values = string_at(self, row, &size)
         if self.kind == BYTES:
             return new_bytes(values, size)
         return new_ascii(values, size) if self.all_ascii else new_str(values, size, NULL)

@@ -2,12 +2,12 @@
 
 cimport cython
 from cpython.exc cimport PyErr_CheckSignals
-from libc.stdint cimport INT64_MAX, int64_t, uint8_t
+from libc.stdint cimport INT32_MAX, INT64_MAX, int32_t, int64_t, uint8_t
 from libc.stdlib cimport free
 from libc.string cimport memchr, memmove
 from posix.mman cimport MAP_FAILED, MAP_SHARED, POSIX_MADV_SEQUENTIAL, PROT_READ, mmap, munmap, posix_madvise
 
-from fastmr._native.buffer cimport SLACK, is_all_ascii, new_ascii, new_bytes, new_str, reserve, unlikely
+from fastmr._native.buffer cimport SLACK, copy_padded, is_all_ascii, new_ascii, new_bytes, new_str, reserve, unlikely
 from fastmr._native.streams cimport Source, read_into
 
 import os
@@ -204,3 +204,29 @@ cdef class LineRecords(Source):
 
     def close(self):
         self.blocks.close()
+
+
+def line_buffers(int64_t offset, bytes block not None, bint binary):
+    """A block's lines as Arrow holds them: their number, their offsets in the file, their bounds and their data.
+
+    Last comes whether they are all ASCII. Text loses the CR of a CRLF, and the file's byte-order mark.
+    """
+    cdef const uint8_t* start = block
+    cdef const uint8_t* end = start + len(block)
+    cdef const uint8_t* at = start + 3 * (not binary and offset == 0 and block.startswith(b"\xef\xbb\xbf"))
+    cdef const uint8_t* stop
+    cdef Py_ssize_t row, size, count = block.count(b"\n") + (at < end and not block.endswith(b"\n"))
+    cdef bytes starts = new_bytes(NULL, 8 * count), bounds = new_bytes(NULL, 4 * count + 4)
+    cdef bytes data = new_bytes(NULL, len(block) + SLACK)
+    cdef int32_t* ends = <int32_t*><char*>bounds
+    if len(block) > INT32_MAX:
+        raise InputError("a line of 2 GB or more does not fit in a batch")
+    ends[0] = 0
+    for row in range(count):
+        (<int64_t*><char*>starts)[row] = offset + (at - start if row else 0)
+        stop = <const uint8_t*>memchr(at, LF, end - at)
+        size = end - at if stop == NULL else stop - at - (not binary and stop > at and (stop - 1)[0] == CR)
+        copy_padded(<uint8_t*><char*>data + ends[row], at, size)
+        ends[row + 1] = ends[row] + size
+        at = end if stop == NULL else stop + 1
+    return count, starts, bounds, memoryview(data)[:ends[count]], is_all_ascii(data, ends[count])

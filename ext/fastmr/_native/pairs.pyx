@@ -12,10 +12,10 @@ from libc.stdlib cimport free
 
 from fastmr._native.buffer cimport Buffer, Record, append, append_byte, compare, new_bytes
 from fastmr._native.keys cimport read_key, spelling_of, write_key
-from fastmr._native.recode cimport recode, recode_simple
+from fastmr._native.recode cimport key_from_simple, recode, recode_simple
 from fastmr._native.runfile cimport BlockReader, BlockWriter
 from fastmr._native.streams cimport Run, Sink, Source, read_into
-from fastmr._native.values cimport VALUE_IN_KEY, Cursor, read_value, skip_value, write_value
+from fastmr._native.values cimport VALUE_BYTES, VALUE_IN_KEY, VALUE_SMALL, Cursor, read_value, skip_value, write_value
 
 import os
 import pickle
@@ -165,10 +165,13 @@ cdef class PairRecords(Source):
         self.run = parts[0] if len(parts) == 1 else Merger(parts)
 
     cdef int advance(self) except -1:
-        cdef Record* record = &self.run.record
         if not self.run.advance():
             self.close()
             return 0
+        return self.decode()
+
+    cdef int decode(self) except -1:
+        cdef Record* record = &self.run.record
         cdef Cursor cursor = Cursor(record.values, record.values + record.values_size)
         if cursor.at[0] == VALUE_IN_KEY:
             cursor.at += 1
@@ -179,6 +182,30 @@ cdef class PairRecords(Source):
         self.records += 1
         self.consumed += cursor.end - record.key
         return 1
+
+    cdef int pour(self, Sink sink) except -1:
+        """Pairs of ints and strings stay encoded."""
+        cdef Record* record = &self.run.record
+        cdef Buffer key = Buffer(NULL, 0, 0)
+        cdef Cursor cursor
+        try:
+            while self.run.advance():
+                key.size, cursor = 0, Cursor(record.values, record.values + record.values_size)
+                if record.values_size and record.key_size and cursor.at[0] == VALUE_IN_KEY:
+                    cursor.at += 1
+                    append(&key, record.key, record.key_size)
+                else:
+                    key_from_simple(&key, &cursor)
+                if key.size and cursor.at < cursor.end and not VALUE_BYTES < cursor.at[0] < VALUE_SMALL:
+                    sink.put(key.data[0], key.data + 1, key.size - 1, cursor.at, cursor.end - cursor.at)
+                    self.records += 1
+                    self.consumed += cursor.end - record.key
+                else:
+                    self.decode()
+                    sink.add(self.key, self.value)
+        finally:
+            free(key.data)
+        return 0
 
     def cells(self, size_t size):
         """The keys and the values of the next pairs, about `size` bytes of them; or None at the end."""

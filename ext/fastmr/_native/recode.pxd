@@ -1,10 +1,19 @@
-# Turns an encoded key into the encoded value that equals it. All inline: there is no module.
+# Turns an encoded key into the encoded value that equals it, and back. All inline: there is no module.
 
-from libc.stdint cimport int64_t, uint8_t, uint64_t
+from libc.stdint cimport INT64_MIN, int64_t, uint8_t, uint64_t
 
-from fastmr._native.buffer cimport Buffer
-from fastmr._native.keys cimport KEY_BYTES, KEY_STR, KEY_ZERO, read_key
-from fastmr._native.values cimport VALUE_BYTES, VALUE_STR, write_int_value, write_sized, write_value
+from fastmr._native.buffer cimport Buffer, read_varint
+from fastmr._native.keys cimport KEY_BYTES, KEY_STR, KEY_ZERO, read_key, write_int_key, write_string
+from fastmr._native.values cimport (
+    VALUE_BYTES,
+    VALUE_STR,
+    Cursor,
+    peek_int,
+    skip_value,
+    write_int_value,
+    write_sized,
+    write_value,
+)
 
 
 cdef inline int recode_simple(Buffer* out, uint8_t tag, const uint8_t* rest, size_t size) except -1:
@@ -33,3 +42,18 @@ cdef inline int recode(Buffer* out, const uint8_t* key, size_t size, bint nested
     elif size and recode_simple(out, key[0], key + 1, size - 1):
         return 0
     return write_value(out, read_key(key, size, nested), dumps)
+
+
+cdef inline int key_from_simple(Buffer* out, Cursor* cursor) except -1:
+    """Pass a value. If it is a string or a 64-bit int, append it as a key that is not nested."""
+    cdef const uint8_t* start = cursor.at
+    cdef int64_t number = 0
+    cdef size_t size = peek_int(start, &number)
+    if 0 < <Py_ssize_t>size <= cursor.end - start and number != INT64_MIN:
+        cursor.at += size
+        return write_int_key(out, number)
+    skip_value(cursor)
+    if start[0] == VALUE_STR or start[0] == VALUE_BYTES:
+        read_varint(start + 1, &size)
+        write_string(out, KEY_STR if start[0] == VALUE_STR else KEY_BYTES, cursor.at - size, size, False)
+    return 0

@@ -7,9 +7,21 @@ from cpython.long cimport PyLong_AsLongLongAndOverflow
 from cpython.object cimport PyObject
 from libc.math cimport fabs
 from libc.stdint cimport int64_t, uint8_t, uint64_t
-from libc.string cimport memset
+from libc.string cimport memchr, memset
 
-from fastmr._native.arrays cimport ArrayBuilder
+from fastmr._native.arrays cimport (
+    FLOAT,
+    INT,
+    TEXT,
+    ArrayBuilder,
+    ArrayReader,
+    add_string,
+    add_word,
+    is_null,
+    string_at,
+    strings_at,
+    word_at,
+)
 from fastmr._native.buffer cimport (
     Buffer,
     append,
@@ -41,6 +53,7 @@ cdef enum:
     CR = 13
     QUOTE = 34
 
+JSON_FLUSH_SIZE = WRITE_SIZE
 cdef frozenset IMMUTABLE = frozenset((date, datetime, time, timedelta, Decimal))
 
 
@@ -52,7 +65,7 @@ cdef class Side:
     """
 
     cdef readonly list names
-    cdef Py_ssize_t width
+    cdef readonly Py_ssize_t width
     cdef object getter_for, getter, kind
     cdef readonly set unseen  # the names that no row has had
     cdef readonly set others  # the keys of dicts that lacked one of those
@@ -107,6 +120,17 @@ cdef class RowLayout:
         self.value.spread(value, self.row, self.key.width)
         return self.row
 
+    cdef int check(self, list columns, size_t count) except -1:
+        """There must be a list or an `ArrayReader` for each column, with `count` cells."""
+        for column, _ in zip(columns, self.row, strict=True):
+            if count != (len(column) if type(column) is list else (<ArrayReader?>column).count):
+                raise ValueError("the columns differ in length")
+        return 0
+
+
+cdef inline object _cell(object column, size_t row):
+    return (<list>column)[row] if type(column) is list else (<ArrayReader>column).at(row)
+
 
 cdef class ColumnSink(Sink):
     """Gathers rows, and gives about `limit` bytes of them at a time to `take`, as `ArrayBuilder` finishes them.
@@ -114,7 +138,7 @@ cdef class ColumnSink(Sink):
     Containers are copied, since the caller may change them. `plain(cell)` stands in for a cell of an unknown type.
     """
 
-    cdef RowLayout layout
+    cdef readonly RowLayout layout
     cdef list builders
     cdef object plain, take
     cdef Py_ssize_t size, limit
@@ -132,6 +156,33 @@ cdef class ColumnSink(Sink):
         self.broken = True
         for i in range(len(row)):
             self.size += (<ArrayBuilder>self.builders[i]).add(row[i])
+        return self.end_row()
+
+    def write_columns(self, list columns not None, size_t count):
+        """Take rows that are laid out already."""
+        cdef ArrayBuilder builder
+        cdef const uint8_t* text
+        cdef size_t row, size = 0
+        cdef Py_ssize_t i
+        self.layout.check(columns, count)
+        for row in range(count):
+            self.broken = True
+            for i in range(len(columns)):
+                builder, column = <ArrayBuilder>self.builders[i], columns[i]
+                if type(column) is not list and (<ArrayReader>column).kind == builder.kind and not is_null(column, row):
+                    if builder.kind == INT or builder.kind == FLOAT:
+                        self.size += 8 + add_word(builder, word_at(<ArrayReader>column, row))
+                        continue
+                    if builder.kind >= TEXT:
+                        text = string_at(<ArrayReader>column, row, &size)
+                        self.size += 4 + size + add_string(builder, text, size)
+                        continue
+                cell = _cell(column, row)
+                cell = cell if _is_plain(cell) else _copied(cell, self.plain, &self.size, MOST_DEPTH)
+                self.size += builder.add(cell)
+            self.end_row()
+
+    cdef inline int end_row(self) except -1:
         self.broken = False
         self.records += 1
         if self.size >= self.limit:
@@ -176,7 +227,7 @@ cdef object _copied(object cell, object plain, Py_ssize_t* size, int depth):
 
 @cython.final
 cdef class JsonLinesSink(StreamSink):
-    cdef bint values_only
+    cdef readonly bint values_only
 
     def __init__(self, stream, bint values_only):
         StreamSink.__init__(self, stream)
@@ -197,7 +248,7 @@ cdef class CsvSink(StreamSink):
     a spreadsheet that expects another delimiter cannot start a cell inside a field.
     """
 
-    cdef RowLayout layout
+    cdef readonly RowLayout layout
     cdef object text_of, inert
     cdef uint8_t delimiter
     cdef uint8_t[256] special
@@ -227,6 +278,43 @@ cdef class CsvSink(StreamSink):
             raise
         append(&self.out, b"\r\n", 2)
         return self.flush() if self.out.size >= WRITE_SIZE else 0
+
+    def write_columns(self, list columns not None, size_t count):
+        """Take rows that are laid out already."""
+        cdef const uint8_t* text
+        cdef size_t row, size = 0
+        cdef Py_ssize_t i
+        self.layout.check(columns, count)
+        cdef bytes plain = bytes([self.needs_no_quotes(column) for column in columns])
+        for row in range(count):
+            self.records += 1
+            if self.inert is not None or not _starts_visibly(columns[0], row):
+                self.write_row([_cell(column, row) for column in columns])
+                continue
+            for i in range(len(columns)):
+                column = columns[i]
+                if not bytes_data(plain)[i]:
+                    self.write_cell(_cell(column, row), False)
+                elif not is_null(<ArrayReader>column, row):
+                    text = string_at(<ArrayReader>column, row, &size)
+                    append(&self.out, text, size)
+                append_byte(&self.out, self.delimiter)
+            self.out.size -= 1
+            append(&self.out, b"\r\n", 2)
+            if self.out.size >= WRITE_SIZE:
+                self.flush()
+
+    cdef bint needs_no_quotes(self, object column) except -1:
+        cdef const uint8_t* start
+        cdef size_t size = 0
+        cdef uint8_t byte
+        if type(column) is list or (<ArrayReader>column).kind < TEXT or (<ArrayReader>column).count == 0:
+            return False
+        start = strings_at(<ArrayReader>column, 0, (<ArrayReader>column).count, &size)
+        for byte in (self.delimiter, QUOTE, LF, CR):
+            if memchr(start, byte, size):
+                return False
+        return True
 
     cdef int is_blank(self, list row) except -1:
         for cell in row:
@@ -267,6 +355,18 @@ cdef class CsvSink(StreamSink):
         for i in range(size):
             quoted |= self.special[text[i]]
         return _append_quoted(&self.out, text, size) if quoted else append(&self.out, text, size)
+
+
+cdef inline bint _starts_visibly(object column, size_t row) noexcept:
+    """True only if the cell cannot be blank."""
+    cdef size_t size = 0
+    cdef const uint8_t* text
+    if type(column) is list or is_null(<ArrayReader>column, row):
+        return False
+    if (<ArrayReader>column).kind < TEXT:
+        return True
+    text = string_at(<ArrayReader>column, row, &size)
+    return size > 0 and 32 < text[0] < 128
 
 
 cdef int _append_quoted(Buffer* out, const uint8_t* text, size_t size) except -1:

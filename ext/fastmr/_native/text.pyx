@@ -39,6 +39,7 @@ cdef enum:
     LF = 10
     CR = 13
 
+TEXT_FLUSH_SIZE = WRITE_SIZE
 cdef tuple WRITTEN_BY_STR = ("decimal", "fractions", "ipaddress", "pathlib")
 
 

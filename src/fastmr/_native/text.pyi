@@ -2,6 +2,8 @@ from typing import IO
 
 from fastmr._native.streams import StreamSink
 
+TEXT_FLUSH_SIZE: int
+
 def to_json(thing: object) -> bytes: ...
 
 class TextWriter(StreamSink): ...

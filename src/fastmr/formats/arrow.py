@@ -1,15 +1,14 @@
 """Between records and Arrow batches. Importing this module imports pyarrow."""
 
-from codecs import BOM_UTF8
 from collections.abc import Generator, Iterable, Iterator, Mapping, Sequence
 from datetime import date, datetime
 from sys import getsizeof
 from typing import Any
 
-import numpy as np
 import pyarrow as pa
 
 from fastmr._native.arrays import DictRecords
+from fastmr._native.lines import line_buffers
 from fastmr.errors import InputError, UsageError
 from fastmr.formats.from_arrow import readable
 from fastmr.formats.to_arrow import any_to_array, to_array
@@ -123,21 +122,13 @@ def pair_batches(
 
 def line_batch(offset: int, block: bytes, *, binary: bool) -> pa.RecordBatch | None:
     """A block of whole lines as the columns `offset` and `line`; None if it is text and not valid UTF-8."""
-    ends = np.flatnonzero(np.frombuffer(block, np.uint8) == ord("\n"))
-    starts = np.concatenate(([0], ends + 1))
-    if not binary:
-        block = block.removeprefix(BOM_UTF8) if offset == 0 else block
-        block = block.replace(b"\r\n", b"\n") if b"\r" in block else block
-        ends = np.flatnonzero(np.frombuffer(block, np.uint8) == ord("\n"))
-    data = block.replace(b"\n", b"")
-    bounds = np.concatenate(([0], ends - np.arange(len(ends)), [len(data)])).astype(np.int32)
-    count = len(ends) + (not block.endswith(b"\n"))
+    count, starts, bounds, data, is_ascii = line_buffers(offset, block, binary)
     # pyarrow.array would import pandas where it is installed, which takes longer than many a task.
     buffers = [None, pa.py_buffer(bounds), pa.py_buffer(data)]
     lines = pa.Array.from_buffers(pa.binary() if binary else pa.string(), count, buffers)
     try:
-        lines.validate(full=True)
+        lines.validate(full=not (binary or is_ascii))
     except pa.ArrowInvalid:
         return None
-    offsets = pa.Array.from_buffers(pa.int64(), count, [None, pa.py_buffer(starts + offset)])
+    offsets = pa.Array.from_buffers(pa.int64(), count, [None, pa.py_buffer(starts)])
     return pa.RecordBatch.from_arrays([offsets, lines], ["offset", "line"])

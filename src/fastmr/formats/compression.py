@@ -58,14 +58,14 @@ class CompressibleOutput(Output):
         if self._codec is None:
             return self._writer(stream)
         target = _compressing(stream, self._codec)
-        return _CompressingWriter(self._writer(target), target)
+        return CompressingWriter(self._writer(target), target)
 
 
-class _CompressingWriter:
+class CompressingWriter:
     def __init__(self, writer: Writer, target: IO[bytes]) -> None:
         self.write: Callable[[Any, Any], object] = writer.write
-        self._writer, self._target = writer, target
+        self.sink, self._target = writer, target
 
     def close(self) -> None:
-        self._writer.close()
+        self.sink.close()
         self._target.close()

@@ -1,4 +1,4 @@
-"""Turns what a `batch_mapper` returns into native columns, without copying where the layout already fits."""
+"""Turns what a batch function returns into native columns, without copying where the layout already fits."""
 
 from enum import Enum
 from typing import Any
@@ -14,13 +14,18 @@ from fastmr.formats.from_arrow import to_list
 
 def pair_columns(result: Any) -> tuple[Column, Column]:
     """Each of (keys, values) is an array, a list, a tuple of those for tuples, or one constant for all rows."""
+    size = pair_count(result)
+    return _column(result[0], size, key=True), _column(result[1], size, key=False)
+
+
+def pair_count(result: Any) -> int:
     if not isinstance(result, (tuple, list)) or len(result) != 2:
-        raise UsageError(f"a batch_mapper must return (keys, values) as two columns, not {describe(result)}")
+        raise UsageError(f"a batch_mapper or batch_reducer must return columns (keys, values), not {describe(result)}")
     sizes = _sizes(tuple(result))
     if len(sizes) > 1:
-        raise UsageError(f"a batch_mapper's columns must have one length, not {' and '.join(map(str, sorted(sizes)))}")
-    size = sizes.pop() if sizes else 1
-    return _column(result[0], size, key=True), _column(result[1], size, key=False)
+        lengths = " and ".join(map(str, sorted(sizes)))
+        raise UsageError(f"the columns of a batch_mapper or batch_reducer must have one length, not {lengths}")
+    return sizes.pop() if sizes else 1
 
 
 def _is_constant(thing: Any) -> bool:
@@ -35,7 +40,7 @@ def _sizes(thing: Any) -> set[int]:
     if _is_constant(thing):
         return set()
     if not hasattr(thing, "__len__") or isinstance(thing, (dict, set)):
-        raise UsageError(f"a batch_mapper's column must be an Arrow or NumPy array, not {type(thing).__qualname__}")
+        raise UsageError(f"a batch_mapper or batch_reducer must return arrays, not {type(thing).__qualname__}")
     return {len(thing)}
 
 

@@ -13,6 +13,7 @@ from fastmr._native.collector import Collector
 from fastmr._native.combiner import Combiner
 from fastmr._native.lines import LineRecords
 from fastmr._native.loops import map_records, pour
+from fastmr._native.pairs import PairRecords
 from fastmr._native.partition import Partitioner
 from fastmr._native.records import FixedRecords
 from fastmr._native.runfile import index_size
@@ -20,6 +21,7 @@ from fastmr._native.sortbuffer import Arena
 from fastmr._native.spiller import Spiller
 from fastmr._native.streams import IterableSource
 from fastmr._native.streams import Source as Records
+from fastmr.errors import UsageError
 from fastmr.formats.base import Split
 from fastmr.task.spec import MAP_OUTPUT, Done, Source
 from fastmr.task.work import MERGE_SHARE, Work, in_use
@@ -78,8 +80,17 @@ class Reading(Work):
             mapper._scan(records, self.sink)
         elif isinstance(records, FixedRecords) and mapper is None:
             pour(records, self.sink)
+        elif isinstance(records, PairRecords) and mapper is None and not self.skipper.limit:
+            self._pour_pairs(records)
         else:
             map_records(records, mapper, self.sink, self.guard)
+
+    def _pour_pairs(self, records: PairRecords) -> None:
+        """Only a pair that was decoded, and so is the current one, can fail by itself."""
+        try:
+            pour(records, self.sink)
+        except UsageError as error:
+            self.bad_record(records.records - 1, records.key, records.value, error)
 
     def locate(self, key: Any, value: Any) -> tuple[str, str | None, int | None, object]:
         assert self._current is not None

@@ -10,6 +10,7 @@ from typing import IO, Any, cast
 from fastmr._native.streams import CallingSink, Sink
 from fastmr.errors import UsageError
 from fastmr.formats.base import Output
+from fastmr.formats.compression import CompressingWriter
 from fastmr.task.failures import OutputError
 from fastmr.task.spec import Task, Workplace
 
@@ -82,7 +83,8 @@ class Outputs:
         self._part = _OutputFile(self._workplace, f"part-{self._task.index:05}{output.suffix}")
         self._files.insert(0, self._part)
         writer = output.open(cast(IO[bytes], self._part))
-        yield writer if isinstance(writer, Sink) else CallingSink(writer.write)
+        sink = writer.sink if isinstance(writer, CompressingWriter) else writer
+        yield sink if isinstance(sink, Sink) else CallingSink(writer.write)
         writer.close()
 
     def side(self, name: str) -> IO[bytes]:
