@@ -144,7 +144,7 @@ def test_uploads_wait_for_a_slow_store(s3):
             beside.write(piece[: 1 << 18] if number else piece)
             held = max(held, pa.total_allocated_bytes() - before)
     assert s3.proxy.seen()["most"] <= 3  # One part of the first, and the two of the other as it closes.
-    assert held <= 2.5 * PART
+    assert held < 4 * PART  # Two, and one that has been sent and is not yet freed.
     assert (out.read("large"), out.size("beside")) == (piece * 45, 12 << 20)
 
 
