@@ -34,10 +34,11 @@ def test_whatever_the_json_module_writes_is_read(tmp_path):
         (b'{"a": ', "not one JSON value"),
         (b'{"a": 1} {"a": 2}', "not one JSON value"),
         (b'{"a": "caf\xe9"}', "encoding="),
+        (b"{}\r{}", "CR alone"),
         (b"[", "fastmr.WholeFiles"),
         (b"[" * 100_000, "nested too deeply"),
     ],
-    ids=range(5),
+    ids=range(6),
 )
 def test_a_bad_line_is_named_or_lost_alone(tmp_path, line, reason):
     lines = fastmr.JsonLines(saved(tmp_path, "in.jsonl", b'{"a": 1}\n' + line + b'\n{"a": 3}\n'))

@@ -137,6 +137,8 @@ def _parse_unusual(kind: Any, path: str, offset: int, line: bytes) -> list[Any]:
         reason = f"the line is not one JSON value ({error.msg}: character {error.pos + 1})"
         if text.strip() in ("[", "{"):
             reason += ". If the file is one JSON document, read it with fastmr.WholeFiles"
+        elif text[: error.pos].endswith("\r"):
+            reason += ". Lines must end in LF or CRLF, not in CR alone"
     except RecursionError:
         reason = "the line's JSON is nested too deeply"
     except (ValueError, msgspec.DecodeError) as error:

@@ -64,7 +64,7 @@ class Reading(Work):
             self._current = source, split, None
             map_batches(self, source.input.batches(split), source.mapper)
         else:
-            given = source.input.read(split)
+            given = self._records(source, split)
             with closing(given if isinstance(given, Records) else IterableSource(given)) as records:
                 self._current = source, split, records
                 self._map(records, source.mapper)
@@ -73,6 +73,15 @@ class Reading(Work):
         self._current = None
         self._input_bytes += source.input._bytes_read(split) if hasattr(source.input, "_bytes_read") else split.size
         self._passed += split.size
+
+    def _records(self, source: Source, split: Split) -> Iterable[Any]:
+        # A subclass that redefines `read` must be asked, and a record that is skipped is reported whole.
+        read_fields = vars(type(source.input)).get("_read_fields")
+        if read_fields is None or self.skipper.limit:
+            return source.input.read(split)
+        from fastmr.task.fields import fields_read
+
+        return read_fields(source.input, split, fields_read(source.mapper))  # type: ignore[no-any-return]
 
     def _map(self, records: Records, mapper: Any) -> None:
         # A subclass that redefines `__call__` and not `_scan` must be called.
