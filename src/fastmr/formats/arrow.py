@@ -5,6 +5,7 @@ from datetime import date, datetime
 from sys import getsizeof
 from typing import Any
 
+import numpy as np
 import pyarrow as pa
 
 from fastmr._native.arrays import DictRecords
@@ -19,6 +20,7 @@ Placed = tuple[Sequence[int], pa.RecordBatch]
 BATCH_ROWS = 1 << 16
 BATCH_BYTES = 4 << 20
 CONVERSION_ERRORS = (ValueError, pa.ArrowTypeError, pa.ArrowNotImplementedError, OverflowError, RecursionError)
+_SMALL_BATCH = 2 << 20
 _DICT_ROWS = 4096
 _TYPES = {
     str: pa.string(),
@@ -50,7 +52,7 @@ class PlacedBatches:
     """Iterates over batches. `positions` says where each row of the latest stands in its file, for messages."""
 
     def __init__(self, placed: Iterator[Placed]) -> None:
-        self._placed = placed
+        self._placed = _gathered(placed)
         self.positions: Sequence[int] = ()
 
     def __iter__(self) -> "PlacedBatches":
@@ -59,6 +61,30 @@ class PlacedBatches:
     def __next__(self) -> pa.RecordBatch:
         self.positions, batch = next(self._placed)
         return batch
+
+
+def _gathered(placed: Iterator[Placed]) -> Iterator[Placed]:
+    """Joins small batches of plain columns, since each call of a batch function has a fixed cost."""
+    held: list[Placed] = []
+    size = 0
+    for positions, batch in placed:
+        if held and (batch.schema != held[0][1].schema or batch.get_total_buffer_size() >= _SMALL_BATCH):
+            yield _joined(held)
+            held, size = [], 0
+        held.append((positions, batch))
+        size += batch.get_total_buffer_size()
+        if size >= _SMALL_BATCH or any(kind.num_fields or pa.types.is_dictionary(kind) for kind in batch.schema.types):
+            yield _joined(held)
+            held, size = [], 0
+    if held:
+        yield _joined(held)
+
+
+def _joined(placed: list[Placed]) -> Placed:
+    if len(placed) == 1:
+        return placed[0]
+    positions: Any = np.concatenate([positions for positions, _ in placed]).astype(np.int64, copy=False)
+    return positions.data, pa.concat_batches([batch for _, batch in placed])
 
 
 def placed_dicts(placed: Iterable[Placed], path: str) -> DictRecords:

@@ -27,7 +27,15 @@ def to_arrow(numbers: Numbers, valid: Numbers | None = None) -> pa.Array:
 
 def take(array: pa.Array, rows: Numbers) -> pa.Array:
     """The row -1 gives null."""
-    return array.take(to_arrow(rows, rows >= 0 if rows.min(initial=0) < 0 else None))
+    try:
+        return array.take(to_arrow(rows, rows >= 0 if rows.min(initial=0) < 0 else None))
+    except pa.ArrowNotImplementedError:  # as for a list of string views
+        return pa.concat_arrays([array[row : row + 1] if row >= 0 else pa.nulls(1, array.type) for row in rows])
+
+
+def string_bounds(strings: pa.Array) -> Numbers:
+    """Where each starts in the array's data, and where the last ends."""
+    return np.frombuffer(strings.buffers()[1], np.int32, len(strings) + 1, 4 * strings.offset)
 
 
 def owners(lists: pa.ListArray) -> Numbers:

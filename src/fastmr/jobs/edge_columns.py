@@ -13,7 +13,7 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 import fastmr
-from fastmr.jobs.arrays import take, to_arrow, to_numpy
+from fastmr.jobs.arrays import string_bounds, take, to_arrow, to_numpy
 from fastmr.jobs.edge_lists import Edge, Vertex, checked_edge, data_rows, edge_list, first_fields, numbered_lines
 from fastmr.jobs.file_kinds import holds_pairs
 
@@ -54,7 +54,7 @@ def link_lines(link: Link, lines: pa.RecordBatch) -> Iterator[Edge]:
 
 def split_numbers(lines: pa.StringArray, mark: str) -> list[Any] | None:
     """None unless each line starts with two numbers that fit in 64 bits, and have no sign or leading zero."""
-    bounds = np.frombuffer(lines.buffers()[1], np.int32, len(lines) + 1, 4 * lines.offset)
+    bounds = string_bounds(lines)
     starts, ends = bounds[:-1] - bounds[0], bounds[1:] - bounds[0]
     text = np.append(np.frombuffer(lines.buffers()[2], np.uint8)[bounds[0] : bounds[-1]], np.zeros(2, np.uint8))
     breaks = np.flatnonzero(text - ord("0") > 9)
