@@ -39,10 +39,14 @@ def test_a_command_takes_its_endpoint_and_keys_from_the_environment(s3):
 
 def test_folders_without_markers_and_folders_named_as_an_object(bucket):
     keys = ["in", "in/a", "in/a/b", "in/a/c/d", "in/day=1/hour=2/e"]
-    for key in [*keys, "inner"]:
+    for key in [*keys, "inner", "beside/a", "beside.txt", "beside-2/b"]:
         bucket.put(key, b"x\n")
+    if bucket.kind != "gs":  # Its emulator stores no empty object.
+        bucket.put("in/day=1/", b"")
+        bucket.put("in/day=2/", b"")
     for pattern, expected in [("in", keys), ("in/*", keys[1:]), ("in/a", keys[1:4]), ("in/*/b", ["in/a/b"])]:
         assert [file.path for file in list_files([bucket.url(pattern)])] == list(map(bucket.public, expected))
+    assert [file.path for file in list_files([bucket.url("beside")])] == [bucket.public("beside/a")]
 
 
 @pytest.mark.parametrize("key", ["in//b", "in/sub//deep/b"])
@@ -158,9 +162,12 @@ def test_a_missing_input_is_named(bucket):
         count_words.run(bucket.url("in"), bucket.url("out"), inline=True)
 
 
-def test_a_missing_bucket_is_named(s3):
-    with pytest.raises(fastmr.Error, match="bucket does not exist"):
-        count_words.run(fastmr.Items(["a"]), "s3://absent/out", inline=True)
+@pytest.mark.parametrize(
+    ("bucket", "cause"), [("s3", "bucket does not exist"), ("gs", "NOT_FOUND")], indirect=["bucket"]
+)
+def test_a_missing_bucket_is_named(bucket, cause):
+    with pytest.raises(fastmr.Error, match=f"absent/out.*{cause}"):
+        count_words.run(fastmr.Items(["a"]), bucket.url("out").replace(bucket.name, "absent"), inline=True)
 
 
 @pytest.mark.parametrize("library", ["pyarrow", "fsspec", "URL"])

@@ -90,6 +90,10 @@ class _Relay(BaseHTTPRequestHandler):
         with suppress(ConnectionError):
             super().handle()
 
+    def handle_expect_100(self):
+        """Azure's client misreads an answer that arrives together with "100 Continue", and may then abort."""
+        return self.headers["Content-Length"] == "0" or super().handle_expect_100()
+
     def relay(self):
         body, server = self._body(), self.server
         if self.path == "/rule":

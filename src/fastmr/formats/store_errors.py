@@ -18,22 +18,22 @@ PATIENCE_SECONDS = 30.0
 _FIRST_PAUSE = 0.2
 _LONGEST_PAUSE = 8
 
-# Each has the words of S3's client, then of Google's, then of Azure's.
-_PASSING = re.compile(
+# Each has the words of S3's client, then of Google's, then of Azure's. Every job imports this, so none is compiled.
+_PASSING = (
     r"AWS Error (NETWORK_CONNECTION(?!.*curlCode: (60|77),)|SLOW_DOWN|THROTTLING|SERVICE_UNAVAILABLE|INTERNAL_FAILURE"
     r"|REQUEST_TIMEOUT|UNKNOWN \(HTTP status (5(?!01)\d\d|408|429)\))"
     r"|cloud::Status\((UNAVAILABLE|DEADLINE_EXCEEDED|RESOURCE_EXHAUSTED|INTERNAL|ABORTED)"
     r"|I/O operation on closed file"  # All that is said when it cannot begin a download.
     r"|Azure Error: (\[\w*\] (5(?!01)\d\d|408|429) |\[\] (?!\d\d\d ))"
 )
-_DENIED = re.compile(
+_DENIED = (
     r"AWS Error (ACCESS_DENIED|INVALID_ACCESS_KEY_ID|SIGNATURE_DOES_NOT_MATCH)"
     r"|cloud::Status\((PERMISSION_DENIED|UNAUTHENTICATED)"
     r"|Azure Error: \[\w*\] 40[13] "
 )
-_MISSING = re.compile(r"AWS Error NO_SUCH_(KEY|BUCKET)|cloud::Status\(NOT_FOUND|Azure Error: \[\w*\] 404 ")
+_MISSING = r"AWS Error NO_SUCH_(KEY|BUCKET)|cloud::Status\(NOT_FOUND|Azure Error: \[\w*\] 404 "
 _PASSING_NUMBERS = (errno.EAGAIN, errno.EBUSY)
-_SIGNED_QUERY = re.compile(r"\?\S*\bsig=[^\s']*")
+_SIGNED_QUERY = r"\?\S*\bsig=[^\s']*"
 
 
 class StoreError(OSError):
@@ -65,14 +65,16 @@ def classified(path: str) -> Iterator[None]:
 def _store_error(error: Exception, path: str) -> StoreError:
     number = error.errno if isinstance(error, OSError) else None
     text = getattr(error, "strerror", None) or str(error) or type(error).__name__
-    text = _SIGNED_QUERY.sub("", " ".join(text.split())).rstrip(".")
-    if isinstance(error, FileNotFoundError) or _MISSING.search(text):
+    text = re.sub(_SIGNED_QUERY, "", " ".join(text.split())).rstrip(".")
+    if isinstance(error, FileNotFoundError) or re.search(_MISSING, text):
         return _Missing(errno.ENOENT, "No such file" if text in path else text, path)
-    if isinstance(error, PermissionError) or _DENIED.search(text):
+    if isinstance(error, PermissionError) or re.search(_DENIED, text):
         return _Denied(errno.EACCES, text, path)
     failure = StoreError(number or errno.EIO, text, path)
     failure.passing = (
-        isinstance(error, ConnectionError | TimeoutError) or number in _PASSING_NUMBERS or bool(_PASSING.search(text))
+        isinstance(error, ConnectionError | TimeoutError)
+        or number in _PASSING_NUMBERS
+        or bool(re.search(_PASSING, text))
     )
     return failure
 

@@ -124,8 +124,9 @@ class Store:
 
     def stat(self, path: str) -> Entry | None:
         entry = self._entry(path, retried(path, lambda: self.filesystem.get_file_info(self.inner(path))))
-        # Google's client says "not found" also when its search for a folder has failed.
-        return Entry(path, "folder") if entry is None and self.kind == "gcs" and self._list(path) else entry
+        # Google's client overlooks a folder when its search fails, and Azure's overlooks `a/` beside `a.txt`.
+        overlooked = entry is None and self.kind in ("gcs", "abfs") and self._list(path)
+        return Entry(path, "folder") if overlooked else entry
 
     def entries(self, path: str) -> list[Entry]:
         """All that has this name. In an object store, a file and a folder may share one."""

@@ -9,7 +9,7 @@ Each stream holds at most two parts, and however many objects are open, one stre
 
 import io
 from contextlib import suppress
-from tempfile import SpooledTemporaryFile
+from tempfile import SpooledTemporaryFile, gettempdir
 from threading import Lock
 from typing import IO, Any
 
@@ -58,6 +58,7 @@ class Upload(io.RawIOBase):
                     retried(self.name, lambda: self._send_gathered(finish=False))
                     self._forget_gathered()
         except OSError as error:
+            error.filename = error.filename or hooks.scratch.get() or gettempdir()  # The store's errors have a name.
             self._failure = error
             raise
         return len(piece)
