@@ -24,9 +24,9 @@ def until_free(cpus):
 WITH_OWN_SESSION = """
 import json, os, ray, fastmr
 ray.init("auto", runtime_env={"env_vars": {"FLAVOUR": "plum"}}, logging_level="ERROR")
-job = fastmr.Job(lambda _, item: [(os.environ["FLAVOUR"], item)], sum)
+job = fastmr.Job(lambda _, item: [(os.environ["FLAVOUR"] + os.environ["OMP_NUM_THREADS"], item)], sum)
 for _ in range(2):
-    assert list(job.collect(fastmr.Items(range(10)), ray="auto")) == [("plum", 45)]
+    assert list(job.collect(fastmr.Items(range(10)), ray="auto")) == [("plum1", 45)]
     assert ray.is_initialized()
     until_free(1)
 

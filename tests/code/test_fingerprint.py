@@ -107,7 +107,7 @@ def identity(input, mapper=None, output="text", files=(), **roles):
 
 def test_the_stored_format():
     assert identity(fastmr.Items(["a", 1.5], per_task=1), fastmr.Words(), reducer=sum) == fingerprint.Identity(
-        "0460d09ebc3e4bd11bb29f7d4ddf7b9a", "bb98ad283aae37ccac006f9a4acd0fd2", "23937a013a0fed583d212db0432928c2"
+        "0460d09ebc3e4bd11bb29f7d4ddf7b9a", "c973e61f00225782783b64290ecb9e7a", "23937a013a0fed583d212db0432928c2"
     )
     absent = fastmr.Text("/absent", binary=True)
     assert identity(absent, fastmr.Grep("a"), "jsonl.gz", total_order=True) == fingerprint.Identity(

@@ -216,8 +216,6 @@ def test_counters_and_context(tmp_path):
     engine = Engine(tmp_path, mapper, sum, total_order=True, reducers=2).run([(0, 0)] * 4, 2)
     assert engine.pairs() == [(("list", "map", task, 0, "here"), 2) for task in range(2)]
     assert (engine.counters["lines"], engine.counters["from a thread"]) == (4, 8)
-    with pytest.raises(fastmr.UsageError, match="only inside"):
-        fastmr.context()
     with pytest.raises(fastmr.UsageError, match="built-in"):
         fastmr.counter("map.input_records")
 

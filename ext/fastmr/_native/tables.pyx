@@ -54,16 +54,12 @@ cdef class Snapshot:
     cdef readonly list others
     cdef list _parts
     """Each container's parts, followed by the container itself."""
-    cdef Py_ssize_t _next
 
     def __init__(self, root, classify):
         cdef dict kinds = {}
         cdef set seen = set()
         self.containers, self.others, self._parts = [], [], [root]
-        self._next = 0
-        while self._next < len(self._parts):
-            part = self._parts[self._next]
-            self._next += 1
+        for part in self._parts:  # It grows meanwhile.
             kind = kinds.get(type(part))
             if kind is None:
                 kind = kinds[type(part)] = classify(type(part))
@@ -81,18 +77,23 @@ cdef class Snapshot:
         """Whether every container still holds the same objects in the same order."""
         cdef Py_ssize_t index
         cdef PyObject* container
-        self._next = 1
+        cdef Cursor cursor = Cursor(<PyObject*>self._parts, 1)
         for index in range(len(self.containers)):
             container = PyList_GET_ITEM(self.containers, index)
-            if _visit(container, _differs, <void*>self) or _differs(container, <void*>self):
+            if _visit(container, _differs, &cursor) or _differs(container, &cursor):
                 return False
         return True
+
+
+cdef struct Cursor:
+    PyObject* parts  # a list, borrowed
+    Py_ssize_t next
 
 
 ctypedef int (*Visitor)(PyObject*, void*) except -1
 
 
-cdef int _visit(PyObject* container, Visitor visitor, void* state) except -1:
+cdef inline int _visit(PyObject* container, Visitor visitor, void* state) except -1:
     """Call `visitor` on each part until it returns non-zero, and return that. All references are borrowed."""
     cdef Py_ssize_t position = 0
     cdef PyObject* name
@@ -111,9 +112,9 @@ cdef int _append(PyObject* part, void* parts) except -1:
     return 0
 
 
-cdef int _differs(PyObject* part, void* state) except -1:
-    cdef Py_ssize_t index = (<Snapshot>state)._next
-    (<Snapshot>state)._next = index + 1
-    if index >= PyList_GET_SIZE((<Snapshot>state)._parts):
+cdef inline int _differs(PyObject* part, void* state) except -1:
+    cdef Cursor* cursor = <Cursor*>state
+    cursor.next += 1
+    if cursor.next > PyList_GET_SIZE(<object>cursor.parts):
         return 1
-    return PyList_GET_ITEM((<Snapshot>state)._parts, index) != part
+    return PyList_GET_ITEM(<object>cursor.parts, cursor.next - 1) != part

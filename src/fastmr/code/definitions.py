@@ -16,7 +16,7 @@ from enum import Enum
 from functools import lru_cache, singledispatch, update_wrapper
 from importlib import import_module
 from itertools import count
-from types import CodeType
+from types import CodeType, new_class
 from typing import Any
 from weakref import WeakKeyDictionary, WeakValueDictionary
 
@@ -105,14 +105,15 @@ def fill_class(kind: type, recipe: tuple[Callable[[type, Any], object], Any]) ->
 
 
 def make_struct(
-    name: str, module: str, bases: tuple[type, ...], fields: list[Any], options: dict[str, Any], hooks: Any
+    name: str, module: str, bases: tuple[type, ...], fields: list[Any], options: dict[str, Any], hooks: bool
 ) -> type:
     import msgspec
 
-    specs = [(field, Any, msgspec.field(name=encoded, **{how: default})) for field, encoded, how, default in fields]
-    # msgspec looks for `__post_init__` only as it makes the class. This one passes the call on to the member.
-    namespace = {"__post_init__": _post_init} if hooks else None
-    return msgspec.defstruct(name, specs, bases=bases, module=module, namespace=namespace, **options)
+    namespace: dict[str, Any] = {"__module__": module, "__annotations__": {field[0]: Any for field in fields}}
+    namespace |= {field: msgspec.field(name=encoded, **{how: default}) for field, encoded, how, default in fields}
+    if hooks:  # msgspec looks for this only as it makes the class, when the members are not there yet.
+        namespace["__post_init__"] = _post_init
+    return new_class(name, bases, options, lambda body: body.update(namespace))
 
 
 def _post_init(struct: Any) -> None:
@@ -124,13 +125,16 @@ def set_members(kind: type, members: dict[str, Any]) -> None:
         setattr(kind, name, member)
 
 
-def find_class(token: str, shape: Shape, definition: bytes | None) -> type:
-    """The class of a value: the reader's own of that shape, or else the one that was pickled as `definition`."""
+def find_class(token: str, shape: Shape, definition: bytes | None, stored: bool) -> type:
+    """The class of a value: the reader's own, or else the one that was pickled as `definition`.
+
+    A `stored` value may come from another run, so for it any class of the same shape will do.
+    """
     current = scope.get()
     if current is None:
         return _by_token.get(token) or _original(shape) or _defined_outside_tasks(shape, definition)
     if token not in current.found:
-        alike = [kind for kind, other in current.in_program.items() if other[1:] == shape[1:]]
+        alike = [kind for kind, other in current.in_program.items() if stored and other[1:] == shape[1:]]
         same = [kind for kind in current.filled if tokens[kind] == token]
         current.found[token] = next(iter(same + alike), None) or _defined(shape, definition)
     return current.found[token]

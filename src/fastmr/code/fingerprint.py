@@ -60,11 +60,9 @@ def _input(packed: Packed) -> str:
 
 
 def _content(input: Any) -> Iterator[object]:
-    if hasattr(input, "_identity"):
+    if hasattr(input, "_identity") or isinstance(input, Items):
         return
-    if isinstance(input, Items):
-        yield input._items
-    elif isinstance(input, FileInput):
+    if isinstance(input, FileInput):
         with suppress(InputError):  # Only other hosts may hold the files.
             yield from ((file.path, file.size, file.modified or _version(input, file.path)) for file in input._list())
     else:

@@ -14,13 +14,15 @@ from collections.abc import Callable, Iterator
 from contextlib import ExitStack, contextmanager
 from functools import lru_cache
 from time import perf_counter
+from types import ModuleType
 from typing import Any
 from weakref import WeakKeyDictionary
 
 from fastmr._native import pairs
-from fastmr.code import broadcast, bundle, definitions, modules, variables
+from fastmr.code import broadcast, bundle, definitions, modules, publishing, variables
 from fastmr.code.packing import Contents
 from fastmr.code.values import ValuePickler
+from fastmr.formats.pairs import PairsOutput
 from fastmr.task.spec import Program
 
 MAX_IDLE_BYTES = 256 << 20
@@ -29,6 +31,8 @@ MAX_IDLE_BLOBS = 64
 
 _GARBAGE_BYTES = 8 << 20
 _WORK_PER_COLLECTION = 50
+_CHILD = "from fastmr.code.loading import LoadedProgram\nglobals().update(LoadedProgram({!a}, {!a}).for_child())"
+"""The main module of a process that a task spawns. It has the script's definitions for as long as it lives."""
 
 
 class _Run:
@@ -36,14 +40,14 @@ class _Run:
 
     def __init__(self, folder: str) -> None:
         self.caches: OrderedDict[bytes, Any] = OrderedDict()
-        self._folder = folder
+        self.folder = folder
         self._blobs: OrderedDict[str, tuple[Any, int]] = OrderedDict()
         self._unpickled = 0
         self._next_collection = perf_counter() + 0.25
 
     def blob(self, name: str, load: Callable[[bytes], Any]) -> Any:
         if name not in self._blobs:
-            data = modules.read(os.path.join(self._folder, name))
+            data = modules.read(os.path.join(self.folder, name))
             self._blobs[name] = load(data), len(data)
         self._blobs.move_to_end(name)
         return self._blobs[name][0]
@@ -80,6 +84,9 @@ class LoadedProgram:
 
     def __init__(self, program: bytes, blob_folder: str) -> None:
         self._contents = contents = Contents(*pickle.loads(program))
+        self.seed = contents.seed
+        """Of the round. Each task's follows from it."""
+        self._program = program
         self._run = _run_of(blob_folder)
         self._run.trim({*contents.broadcasts, contents.tables, contents.variables})
         self._variables = None if contents.driver == (os.uname().nodename, os.getpid()) else contents.variables
@@ -94,15 +101,33 @@ class LoadedProgram:
         scope = definitions.Scope(self._run.caches)
         with ExitStack() as stack:
             stack.callback(definitions.scope.reset, definitions.scope.set(scope))
-            unpickler = _ProgramUnpickler(self._contents.pickle, self._shared())
-            scope.filled.clear()  # The program's copy of a class has the last word.
-            program, defined = unpickler.load(), unpickler.load()
-            self._has_cycles = bool(defined)
-            scope.in_program = {each: definitions.shape_of(each) for each in defined if isinstance(each, type)}
-            stack.enter_context(_published(defined))
+            program, defined = self._unpickle(scope)
+            named = publishing.by_name(defined)
+            stack.enter_context(publishing.published(named))
+            if named and self._contents.has_children:
+                stack.enter_context(publishing.main_file(_CHILD.format(self._program, self._run.folder)))
             stored = ValuePickler(scope, self._class_pickles, stored=True)
             stack.callback(pairs.pickler.reset, pairs.pickler.set(stored.dumps))
-            yield program, ValuePickler(scope, self._class_pickles, stored=False).dumps
+            # With no reducer, values pass from the maps into stored pairs as they are.
+            passed_on = program.reducer is None and isinstance(program.output, PairsOutput)
+            yield program, (stored if passed_on else ValuePickler(scope, self._class_pickles, stored=False)).dumps
+
+    def for_child(self) -> dict[str, Any]:
+        """Load a copy for good, and give the names that belong in `__main__`."""
+        definitions.scope.set(scope := definitions.Scope(self._run.caches))
+        named = publishing.by_name(self._unpickle(scope)[1])
+        for (module, name), definition in named.items():
+            setattr(sys.modules.setdefault(module, ModuleType(module)), name, definition)
+        return {name: definition for (module, name), definition in named.items() if module == "__main__"}
+
+    def _unpickle(self, scope: definitions.Scope) -> tuple[Program, list[Any]]:
+        variables.apply_interpreter_settings(self._contents.interpreter)
+        unpickler = _ProgramUnpickler(self._contents.pickle, self._shared())
+        scope.filled.clear()  # The program's copy of a class has the last word.
+        program, defined = unpickler.load(), unpickler.load()
+        self._has_cycles = bool(defined)
+        scope.in_program = {each: definitions.shape_of(each) for each in defined if isinstance(each, type)}
+        return program, defined
 
     def _shared(self) -> dict[str | int, Any]:
         contents, run = self._contents, self._run
@@ -130,31 +155,3 @@ class _ProgramUnpickler(pickle.Unpickler):
 
     def persistent_load(self, name: Any) -> Any:
         return self._shared[name]
-
-
-_hidden: dict[tuple[str, str], list[Any]] = {}
-"""For each name that is published: what the module had under it, and then each running task's copy."""
-_ABSENT = object()
-
-
-@contextmanager
-def _published(defined: list[Any]) -> Iterator[None]:
-    """Put the script's definitions where plain pickle looks for them, as it does for `multiprocessing`."""
-    # A decorated function comes before the one that it wraps, and has its name.
-    named = {(str(each.__module__), each.__qualname__): each for each in reversed(defined)}
-    named = {place: each for place, each in named.items() if place[0].startswith("__") and place[1].isidentifier()}
-    for (module, name), each in named.items():
-        home = sys.modules.setdefault(module, type(sys)(module))
-        _hidden.setdefault((module, name), [vars(home).get(name, _ABSENT)]).append(each)
-        setattr(home, name, each)
-    try:
-        yield
-    finally:
-        for (module, name), each in named.items():
-            stack = _hidden[module, name]
-            del stack[max(place for place, other in enumerate(stack) if other is each)]
-            setattr(sys.modules[module], name, stack[-1])
-            if stack[-1] is _ABSENT:
-                delattr(sys.modules[module], name)
-            if len(stack) == 1:
-                del _hidden[module, name]

@@ -15,12 +15,14 @@ from fastmr.code.pickling import Pickler, dumps, pickled
 from fastmr.code.walk import TABLE_BYTES, Walk, settings
 from fastmr.errors import UsageError
 from fastmr.formats.files import FileInput
+from fastmr.formats.items import Items
 from fastmr.task.spec import Program
 
 __all__ = ["Contents", "Packed", "dumps", "pack"]
 
 ROLES = ("reducer", "batch_reducer", "combiner", "partitioner", "total_order", "sort_values")
 """With the sources, these fields of a program decide its pairs."""
+_PROCESS_POOLS = ("multiprocessing", "concurrent")
 
 
 class Contents(NamedTuple):
@@ -31,6 +33,10 @@ class Contents(NamedTuple):
     broadcasts: list[str]
     tables: str | None
     variables: str | None
+    interpreter: dict[str, Any]
+    has_children: bool
+    """Whether the job's code may start processes that run its functions."""
+    seed: int
     driver: tuple[str, int]
 
 
@@ -44,7 +50,7 @@ class Packed:
         self.code_digest = walk.code_digest(_functions(source))
         """Of the functions and all that they reach."""
         self.input_digest = walk.code_digest([_input_settings(each.input) for each in source.sources])
-        """Of the input formats, without what they hold."""
+        """Of the input formats and of `Items`, but not of any file."""
         self.output_digest = walk.code_digest(source.output)
         self.program = self._pickle()
         """For `LoadedProgram`."""
@@ -88,9 +94,18 @@ class Packed:
             list(pickler.broadcasts),
             tables,
             self._blob(pickle.dumps(changed)) if changed else None,
+            variables.interpreter_settings(),
+            not self._walk.packages.isdisjoint(_PROCESS_POOLS),
+            self._seed(),
             (os.uname().nodename, os.getpid()),
         )
         return pickle.dumps(tuple(contents))
+
+    def _seed(self) -> int:
+        """It differs with the code and the input, and not with where or when the job runs."""
+        listings = [getattr(each.input, "_listing", None) or () for each in self.source.sources]
+        files = [(os.path.basename(file.path), file.size) for listing in listings for file in listing]
+        return int.from_bytes(Walk().digest((self.code_digest, self.input_digest, files))[:8])
 
     def _blob(self, data: bytes) -> str:
         self._blobs[name := xxh3_128_hexdigest(data)] = data
@@ -104,13 +119,15 @@ def pack(program: Program, files: Sequence[str] = ()) -> Packed:
 def _functions(program: Program) -> object:
     """The parts of the program that decide its pairs. Those left at their default are left out."""
     sources = [settings(type(each), dict(zip(each._fields[1:], each[1:], strict=True))) for each in program.sources]
-    given = {name: getattr(program, name) for name in ROLES}
+    given = {name: getattr(program, name) for name in ROLES} | {"decimal": variables.decimal_settings()}
     return sources, {name: value for name, value in given.items() if value is not None and value is not False}
 
 
 def _input_settings(input: Any) -> object:
     if hasattr(input, "_identity"):
         return "identity", input._identity()
+    if isinstance(input, Items):  # They travel in the splits, so the program's walk must not take them for a table.
+        return Items, Walk().code_digest(input._items)
     if not isinstance(input, FileInput):
         return input
     # The files are told by their listing, however they were named or reached.

@@ -12,7 +12,7 @@ import typing
 from collections.abc import Iterator
 from contextlib import suppress
 from functools import cache, cached_property, lru_cache
-from types import CodeType, FunctionType, MemberDescriptorType, ModuleType
+from types import BuiltinFunctionType, CodeType, FunctionType, MemberDescriptorType, ModuleType
 from typing import IO, Any
 
 from fastmr.code import definitions, modules, recipes
@@ -52,7 +52,7 @@ class Pickler(pickle.Pickler):
         kind = type(thing)
         if isinstance(thing, type | FunctionType) or recipes.is_cache(thing):
             return self._definition(thing)
-        if is_fastmrs(kind):
+        if is_fastmrs(kind) or kind is BuiltinFunctionType:
             return NotImplemented
         if kind is CodeType:  # cloudpickle would drop the file's name, which tracebacks and pdb need
             lines = _source_lines(thing, thing.co_filename)
@@ -106,7 +106,7 @@ class Pickler(pickle.Pickler):
 
     def _class(self, kind: type) -> Any:
         if kind in definitions.stand_ins:
-            return definitions.find_class, (definitions.token_of(kind), definitions.shape_of(kind), None)
+            return definitions.find_class, (definitions.token_of(kind), definitions.shape_of(kind), None, True)
         make: Any
         if struct := recipes.struct_settings(kind):
             make, arguments, members = definitions.make_struct, *_struct_parts(kind, *struct)
@@ -118,6 +118,9 @@ class Pickler(pickle.Pickler):
             # The last but one argument would make cloudpickle hand back the original, and overwrite its members.
             make, arguments, members = recipe[0], (*recipe[1][:-2], None, recipe[1][-1]), recipe[2][0]
             members.pop("__msgspec_cache__", None)
+            # The copy's instances must pickle as the original's do. A named tuple adds its slots itself.
+            if "__slots__" in vars(kind) and "_fields" not in vars(kind) and isinstance(arguments[3], dict):
+                arguments[3]["__slots__"] = vars(kind)["__slots__"]
             fill = recipe[5], recipe[2]
         if annotations := _annotations(kind):
             members["__annotations__"] = annotations
@@ -133,6 +136,8 @@ def _struct_parts(kind: Any, fields: list[Any], options: dict[str, Any]) -> tupl
         for name, member in recipes.members(kind).items()
         if not isinstance(member, MemberDescriptorType) and not name.startswith(("__struct_", "__slots__"))
     }
+    if hasattr(kind, "__post_init__"):
+        members["__post_init__"] = kind.__post_init__
     bases = vars(kind).get("__orig_bases__", kind.__bases__)
     return (kind.__name__, kind.__module__, bases, own, options, "__post_init__" in members), members
 

@@ -54,7 +54,8 @@ class ValuePickler(Pickler):
         needed = self._stored or kind not in self._scope.in_program
         if needed and kind not in self._classes:
             self._classes[kind] = _pickle_if_small(kind)
-        return definitions.find_class, (token, definitions.shape_of(kind), self._classes[kind] if needed else None)
+        definition = self._classes[kind] if needed else None
+        return definitions.find_class, (token, definitions.shape_of(kind), definition, self._stored)
 
 
 class _TooLarge(Exception):

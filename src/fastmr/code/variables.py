@@ -1,16 +1,18 @@
 """Gives a slot the values that the driver has in the variables of the user's own modules, such as `settings.LIMIT`.
 
 A slot imports such a module itself, so without this it would see a change only if it had been forked. A value that the
-module computes as it is imported may be meant for its host. So a remote host keeps its own, and says so if it differs.
+module computes as it is imported may be meant for its host. So unless the script is seen to change it, a
+remote host keeps its own, and says so in the task's log if the two differ.
 """
 
 import os
 import pickle
+import re
 import sys
 import warnings
 from contextlib import suppress
 from enum import Enum
-from functools import reduce
+from functools import lru_cache, reduce
 from importlib import import_module
 from types import FunctionType, ModuleType
 from typing import Any, NamedTuple
@@ -19,6 +21,7 @@ from fastmr._native.tables import plain_size
 from fastmr.code.pickling import pickled
 from fastmr.code.walk import Walk
 
+_SCRIPTS = ("__main__", "__fastmr_job__")
 _MAX_COMPUTED_BYTES = 1 << 20
 _VALUE_MODULES = frozenset(
     ("builtins", "argparse", "collections", "configparser", "datetime", "decimal", "fractions", "functools", "pathlib")
@@ -43,7 +46,7 @@ def gather(walk: Walk) -> list[Variable]:
     unsent: set[str] = set()
     for (module, name), (value, digest) in walk.variables.items():
         bindings = bindings_of(module)
-        computed = name in bindings.computed
+        computed = name in bindings.computed and name not in bindings.assigned and not _script_changes(name)
         if name in bindings.places or bindings.defines(name) or isinstance(value, ModuleType):
             continue
         if computed and isinstance(value, FunctionType | type) and walk.home_of(value.__module__) != "script":
@@ -59,6 +62,24 @@ def gather(walk: Walk) -> list[Variable]:
     found = [each for each in found if each.module not in unsent or each.name not in bindings_of(each.module).assigned]
     order = {name: number for number, name in enumerate(sys.modules.copy())}
     return sorted(found, key=lambda variable: (order[variable.module], variable.name))
+
+
+def _script_changes(name: str) -> bool:
+    """Whether the text of the script, job file or notebook assigns to a variable of this name, or changes it."""
+    import linecache
+
+    scripts = [vars(sys.modules[script]) for script in _SCRIPTS if script in sys.modules]
+    cells = [cell for script in scripts for cell in script.get("_ih", ())]
+    files = ["".join(linecache.getlines(script["__file__"])) for script in scripts if script.get("__file__")]
+    return any(_changes(text, name.rpartition(".")[2]) for text in (*cells, *files))
+
+
+@lru_cache(4096)
+def _changes(text: str, name: str) -> bool:
+    part, assign = r"(?:\[[^]\n]*\]|\.\w+)", r"\s*[-+*/|&]?=(?!=)"
+    mutate = r"\.(?:add|append|clear|discard|extend|insert|pop|read|remove|setdefault|sort|update)\("
+    forms = rf"\.{name}{assign}", rf"\b{name}(?:{part}+{assign}|{part}*{mutate})", rf"setattr\(.*['\"]{name}['\"]"
+    return re.search("|".join(forms), text) is not None
 
 
 def _pickle(value: Any, walk: Walk, limit: int) -> bytes | None:
@@ -102,3 +123,27 @@ def apply(variables: list[Variable]) -> None:
 
 def _equal(one: object, other: object) -> bool:
     return type(one) is type(other) and Walk().digest(one) == Walk().digest(other)
+
+
+def decimal_settings() -> tuple[int, str] | None:
+    """The precision and rounding of `decimal`, unless they are as Python starts with them."""
+    context = sys.modules["decimal"].getcontext() if "decimal" in sys.modules else None
+    found = context and (context.prec, context.rounding)
+    return None if found == (28, "ROUND_HALF_EVEN") else found
+
+
+def interpreter_settings() -> dict[str, Any]:
+    """What scripts commonly set at their top, in the standard library."""
+    csv = sys.modules["_csv"].field_size_limit() if "_csv" in sys.modules else None
+    return {"recursion": sys.getrecursionlimit(), "decimal": decimal_settings(), "csv": csv != 128 << 10 and csv}
+
+
+def apply_interpreter_settings(settings: dict[str, Any]) -> None:
+    """For the task that is starting in this context."""
+    if settings["recursion"] > sys.getrecursionlimit():
+        sys.setrecursionlimit(settings["recursion"])
+    if settings["csv"]:
+        import_module("_csv").field_size_limit(settings["csv"])
+    if settings["decimal"] or "decimal" in sys.modules:
+        decimal = import_module("decimal")
+        decimal.setcontext(decimal.Context(*settings["decimal"] or ()))

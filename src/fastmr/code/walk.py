@@ -33,6 +33,8 @@ class Walk:
     def __init__(self) -> None:
         self.imported: set[str] = set()
         """The modules that the code names or may import."""
+        self.packages: set[str] = set()
+        """The top-level names of those, and of the modules that its functions and classes come from."""
         self.variables: dict[tuple[str, str], tuple[Any, bytes]] = {}
         """(Own module, dotted name in it) -> a value that the code may read there, and its digest."""
         self.tables: list[Any] = []
@@ -54,6 +56,7 @@ class Walk:
             for name in sorted(self.imported):
                 if name in sys.modules and self.home_of(name) == "own":
                     self._read_variables(name)
+        self.packages.update(name.partition(".")[0] for name in self.imported)
         sources = [
             (name, _content(modules.stamp(spec.origin)))
             for name, spec in sorted(modules.reachable(self.imported).items())
@@ -128,6 +131,7 @@ class Walk:
         cells = zip(code.co_freevars, function.__closure__ or (), strict=True)
         closure = {name: cell.cell_contents for name, cell in cells if recipes.is_filled(cell)}
         if home == "installed":
+            self.packages.add(str(module).partition(".")[0])
             yield _public_name(module, code.co_qualname)
             if "<" in code.co_qualname:  # It was made at run time, perhaps around a function of the user's.
                 yield from self._named(closure | {"": function.__defaults__})
@@ -146,6 +150,7 @@ class Walk:
     def _class(self, kind: type) -> Iterator[Any]:
         home = self.home_of(kind.__module__)
         if home == "installed" and recipes.is_named(kind):
+            self.packages.add(kind.__module__.partition(".")[0])
             yield _public_name(kind.__module__, kind.__qualname__)
             return
         members = recipes.members(kind)
@@ -164,6 +169,8 @@ class Walk:
                 yield shared
                 return
             self.generators.append(self._variable)
+            if self._in_module:  # Its seed, if it has one, is in the module's source.
+                return
         try:
             reducer = copyreg.dispatch_table.get(kind)
             recipe: Any = reducer(value) if reducer else _reduce(value)

@@ -24,11 +24,22 @@ def hold(driver: Address, secret: bytes, settings: HostSettings) -> int:
         input=pickle.dumps((driver, secret, settings)),
         stdout=subprocess.DEVNULL,
         stderr=subprocess.PIPE,
-        env=os.environ | {"PYTHONPATH": os.pathsep.join(sys.path)},  # With what the runtime environment added.
+        # The path has what the runtime environment added.
+        env=os.environ | {"PYTHONPATH": os.pathsep.join(sys.path)} | _thread_limit(),
     )
     if agent.returncode == REFUSED:
         raise UsageError(agent.stderr.decode(errors="replace").strip())
     return agent.returncode
+
+
+def _thread_limit() -> dict[str, str]:
+    """Unless the user has set it, Ray allows this task a thread for each CPU that it holds. Each slot gets one."""
+    import ray
+
+    context = ray.get_runtime_context()
+    rays_own = str(max(1, int(context.get_assigned_resources().get("CPU", 1))))
+    given = "OMP_NUM_THREADS" in context.runtime_env.get("env_vars", {})
+    return {"OMP_NUM_THREADS": "1"} if not given and os.environ.get("OMP_NUM_THREADS", rays_own) == rays_own else {}
 
 
 if __name__ == "__main__":

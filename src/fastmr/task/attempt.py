@@ -4,14 +4,19 @@ import marshal
 import os
 from collections.abc import Callable
 from contextlib import ExitStack
+from contextvars import copy_context
 from time import perf_counter
 from typing import Any
+
+from xxhash import xxh3_64_intdigest
 
 from fastmr.code.loading import LoadedProgram
 from fastmr.errors import UsageError
 from fastmr.formats import hooks
 from fastmr.task import failures
+from fastmr.task.asynchronous import make_synchronous
 from fastmr.task.context import entered
+from fastmr.task.isolation import isolated
 from fastmr.task.mapping import Map, MapOnly
 from fastmr.task.reducing import Reduce
 from fastmr.task.sampling import Sample
@@ -28,6 +33,7 @@ class Attempt:
         """The exception behind a `Failed`."""
         self._program = program
         self._task = task
+        self._seed = xxh3_64_intdigest(b"%d %d" % (task.kind == "reduce", task.index), program.seed)
         self._workplace = workplace
         self._work: Work | None = None
         self._skipper: Skipper | None = None
@@ -54,12 +60,18 @@ class Attempt:
         return Progress(min(1.0, work.fraction()), steps, counts | counters)
 
     def _run_passes(self) -> Done:
-        while True:
-            with self._program.fresh() as (program, dumps):
-                if done := self._try_pass(program, dumps):
-                    return done
+        # What a pass sets in context variables, such as NumPy's error handling, ends with it.
+        while (done := copy_context().run(self._try_fresh_pass)) is None:
             self._passes += 1
             _remove_engine_files(self._workplace.folder)
+        return done
+
+    def _try_fresh_pass(self) -> Done | None:
+        with ExitStack() as stack:
+            program, dumps = stack.enter_context(self._program.fresh())
+            stack.enter_context(isolated(self._seed))
+            make_synchronous(program, stack)
+            return self._try_pass(program, dumps)
 
     def _try_pass(self, program: Program, dumps: Callable[[Any], bytes]) -> Done | None:
         """None if the pass ran a bad record, and must be done again without it."""
@@ -71,6 +83,7 @@ class Attempt:
         skipper.start_pass()
         kind = {"sample": Sample, "map": Map if program.reducers else MapOnly, "reduce": Reduce}[task.kind]
         work = self._work = kind(program, dumps, task, self._workplace, skipper)
+        work.context.seed = self._seed
         try:
             done = _run_pass(work)
         except BaseException as error:

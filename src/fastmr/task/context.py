@@ -1,11 +1,15 @@
 """What user code can reach from inside a task: counters and the context."""
 
+import io
+import os
 from collections import defaultdict
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from contextvars import ContextVar
+from functools import cache
 from operator import index
-from typing import IO
+from types import SimpleNamespace
+from typing import IO, cast
 
 from fastmr.errors import UsageError
 from fastmr.task.spec import Task, Workplace
@@ -38,6 +42,10 @@ class Context:
         self.host = workplace.host
         self.scratch = workplace.folder
         """A folder for temporary files, removed after the task."""
+        self.seed = 0
+        """64 bits that differ from task to task, and are the same on a retry."""
+        self.failed = False
+        """True in a `teardown` that is called because the attempt has failed."""
         self._shipped = workplace.shipped
         self._side_output = side_output
         self._counts: defaultdict[str, int] = defaultdict(int)
@@ -67,10 +75,31 @@ def entered(context: Context) -> Iterator[None]:
         _current.reset(token)
 
 
+@cache
+def _outside_a_task() -> Context:
+    import atexit
+    import shutil
+    import tempfile
+
+    atexit.register(shutil.rmtree, folder := tempfile.mkdtemp(prefix="fastmr-context-"), ignore_errors=True)
+    workplace = SimpleNamespace(host="localhost", folder=folder, shipped=os.path.abspath)
+    return Context(Task(kind="map", index=0), cast(Workplace, workplace), cache(lambda name: _Kept()))
+
+
+class _Kept(io.BytesIO):
+    """A side output that a test can read after the mapper has closed it."""
+
+    def close(self) -> None:
+        pass
+
+
 def context() -> Context:
-    """The running task's input path, numbers, host, side files and side outputs."""
+    """The running task's input path, numbers, host, seed, side files and side outputs.
+
+    Outside a task, as when a test calls a mapper, it stands for map task 0, and its attributes may be set.
+    """
     if not _running:
-        raise UsageError("fastmr.context() works only inside a mapper, combiner or reducer of a running job.")
+        return _outside_a_task()
     return _current.get() or _running[-1]
 
 

@@ -65,4 +65,6 @@ def story(error: BaseException) -> str:
 
 
 def _is_engine(path: str) -> bool:
-    return path.startswith(os.path.join(_PACKAGE, "task")) or "fastmr/_native/" in path
+    return (
+        path.startswith((os.path.join(_PACKAGE, "task"), os.path.join(_PACKAGE, "code"))) or "fastmr/_native/" in path
+    )

@@ -1,13 +1,14 @@
 """What one pass over a map, sample or reduce task has in common: its settings, context, outputs and books."""
 
+from collections import deque
 from collections.abc import Callable, Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from typing import Any
 
 from fastmr._native.guard import Guard
 from fastmr._native.heavy import HeavyKeys
 from fastmr._native.streams import Sink, emit
-from fastmr.task.context import Context
+from fastmr.task.context import Context, context
 from fastmr.task.merging import Merges
 from fastmr.task.outputs import Outputs
 from fastmr.task.skipping import Skipper
@@ -69,9 +70,19 @@ class Work:
 
 @contextmanager
 def in_use(function: Any, sink: Sink) -> Iterator[None]:
-    """Call an object's `setup` before the block, and emit what its `teardown` gives after it."""
+    """Call an object's `setup` before the block, and emit what its `teardown` gives after it.
+
+    After a failure `teardown` still runs, to release what `setup` took. Its pairs and errors are then dropped.
+    """
     if hasattr(function, "setup"):
         function.setup()
-    yield
+    try:
+        yield
+    except BaseException:
+        context().failed = True
+        if hasattr(function, "teardown"):
+            with suppress(Exception):
+                deque(function.teardown() or (), maxlen=0)
+        raise
     if hasattr(function, "teardown"):
         emit(function.teardown(), sink)

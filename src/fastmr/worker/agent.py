@@ -132,7 +132,7 @@ class _Agent:
                 self._parents = scratch.prepare(self._setup.settings.scratch)
                 self._code = scratch.Scratch(self._parents[:1], f"code-{self._setup.nonce.hex()}", self._disposal)
                 for number in range(self._count):
-                    self._slots[number] = Slot(number, self._parents[0], fork=True, private=private)
+                    self._slots[number] = Slot(number, self._count, fork=True, private=private)
                     private.update(self._slots[number].private)
             except OSError as error:
                 where = error.filename is not None
@@ -281,7 +281,7 @@ class _Agent:
                 return slot
         for number in range(self._count):
             if number not in self._slots:
-                self._slots[number] = slot = Slot(number, self._parents[0])
+                self._slots[number] = slot = Slot(number, self._count)
                 self._listen_to(slot)
                 return slot
         return None

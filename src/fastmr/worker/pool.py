@@ -4,26 +4,27 @@ import os
 import socket
 import threading
 from collections.abc import Callable, Iterable
-from contextlib import suppress
+from contextlib import ExitStack, suppress
 from tempfile import TemporaryFile
 from typing import Any
 
 from msgspec import msgpack, structs
 
+from fastmr import capacity
 from fastmr.wire.channel import Channel
 from fastmr.worker.orders import Assign, FromSlot, Load
+from fastmr.worker.printed import Printed
 from fastmr.worker.process import Child
 
-MAX_PRINTED = 4 << 20
-"""Of each stream of each attempt. Beyond it, the middle is left out."""
-
 _NO_RECORD = b"\xff" * 8
+_THREAD_VARIABLES = ("OMP_NUM_THREADS", "VECLIB_MAXIMUM_THREADS", "POLARS_MAX_THREADS", "RAYON_NUM_THREADS")
 
 
 class Slot:
     """One process. `heard(slot, message)` is called on the slot's own thread, at last with None."""
 
-    def __init__(self, number: int, scratch: str, *, fork: bool = False, private: Iterable[int] = ()) -> None:
+    def __init__(self, number: int, count: int, *, fork: bool = False, private: Iterable[int] = ()) -> None:
+        """It is one of `count` slots on this host."""
         self.number = number
         self.serial: int | None = None
         """Its attempt. A slot that was killed keeps it until the process has gone."""
@@ -31,21 +32,24 @@ class Slot:
         self._local: list[tuple[int, str]] = []
         self._socket, far = socket.socketpair()
         lifeline, self._lifeline = os.pipe()
-        self._files = [TemporaryFile("a+b", 0, dir=scratch) for _ in range(2)]  # noqa: SIM115
+        self._printed = Printed()
         self._cell = _shared_cell()
         self._channel = Channel(self._socket.fileno(), self._socket.fileno())
-        with far, open(lifeline, "rb", 0):
+        with far, ExitStack() as stack:
+            for fd in lifeline, *self._printed.far:
+                stack.callback(os.close, fd)
             self._child = Child(
                 "fastmr.worker.slot",
                 (far.fileno(), lifeline, self._cell),
-                output=(self._files[0].fileno(), self._files[1].fileno()),
+                output=self._printed.far,
+                environment=_thread_limits(count),
                 fork=fork,
                 private=(*private, *self.private),
             )
 
     @property
-    def private(self) -> tuple[int, int]:
-        return self._socket.fileno(), self._lifeline
+    def private(self) -> tuple[int, ...]:
+        return self._socket.fileno(), self._lifeline, *self._printed.near
 
     def listen(self, heard: Callable[["Slot", Any], None]) -> None:
         def read() -> None:
@@ -55,6 +59,7 @@ class Slot:
                     heard(self, self._channel.receive(decoder))
             heard(self, None)
 
+        self._printed.listen()
         threading.Thread(target=read, name="fastmr-slot", daemon=True).start()
 
     def assign(self, load: Load, order: Assign) -> None:
@@ -75,7 +80,7 @@ class Slot:
 
     def printed(self) -> list[str]:
         """Standard output and standard error since the last call."""
-        return [_drain(file.fileno()) for file in self._files]
+        return self._printed.take()
 
     def ordinal(self) -> int:
         return memoryview(os.pread(self._cell, 8, 0)).cast("q")[0]
@@ -89,10 +94,14 @@ class Slot:
     def close(self) -> None:
         """After `heard` has been told of the end."""
         self._socket.close()
-        for file in self._files:
-            file.close()
         os.close(self._lifeline)
         os.close(self._cell)
+
+
+def _thread_limits(slots: int) -> dict[str, str]:
+    """A slot's share of the cores, for numeric libraries. OpenBLAS, MKL and Arrow fall back on OpenMP's variable."""
+    share = os.environ.get("OMP_NUM_THREADS", "").partition(",")[0] or str(max(1, capacity.cores() // slots))
+    return {name: share for name in _THREAD_VARIABLES if not os.environ.get(name)}
 
 
 def _shared_cell() -> int:
@@ -104,18 +113,3 @@ def _shared_cell() -> int:
             fd = os.dup(file.fileno())
     os.write(fd, _NO_RECORD)
     return fd
-
-
-def _drain(fd: int) -> str:
-    size = os.fstat(fd).st_size
-    if not size:
-        return ""
-    if size <= MAX_PRINTED:
-        data = os.pread(fd, size, 0)
-    else:
-        half = MAX_PRINTED // 2
-        gap = f"\n[{size - 2 * half:,} bytes left out]\n".encode()
-        data = os.pread(fd, half, 0) + gap + os.pread(fd, half, size - half)
-    os.ftruncate(fd, 0)
-    os.lseek(fd, 0, os.SEEK_SET)
-    return data.decode(errors="replace")

@@ -8,14 +8,17 @@ import gc
 import os
 import signal
 import sys
-from collections.abc import Callable, Iterable, Sequence
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from contextlib import suppress
 from importlib import import_module
 from typing import NoReturn
 
 
 class Child:
-    """Runs `module.main(*fds)`. `output` gives its standard output and error; None discards or inherits them."""
+    """Runs `module.main(*fds)`. `output` gives its standard output and error; None discards or inherits them.
+
+    `environment` is added to this process's.
+    """
 
     def __init__(
         self,
@@ -23,17 +26,19 @@ class Child:
         fds: Sequence[int],
         *,
         output: tuple[int, int] | None = None,
+        environment: Mapping[str, str] = {},
         fork: bool = False,
         private: Iterable[int] = (),
     ) -> None:
         """`private` lists the descriptors that a forked child must close, for their peers to see this process end."""
         self._wait: Callable[[], int]
         self._status: int | None = None
-        if fork and _single_threaded():
+        if fork and _single_threaded() and not _has_sized_thread_pools():
             sys.stdout.flush()
             sys.stderr.flush()
             self.pid = os.fork()
             if not self.pid:
+                os.environ.update(environment)
                 _become(module, fds, output, private)
             with suppress(OSError):  # Both sides set the group, so that it exists whichever runs first.
                 os.setpgid(self.pid, self.pid)
@@ -45,7 +50,13 @@ class Child:
             code = f"import sys; sys.path[:] = {path!a}; from {__name__} import run; run({module!r}, {list(fds)})"
             stdout, stderr = output or (DEVNULL, None)
             process = Popen(
-                [sys.executable, "-c", code], stdin=DEVNULL, stdout=stdout, stderr=stderr, pass_fds=fds, process_group=0
+                [sys.executable, "-c", code],
+                stdin=DEVNULL,
+                stdout=stdout,
+                stderr=stderr,
+                pass_fds=fds,
+                process_group=0,
+                env={**os.environ, **environment},
             )
             self.pid, self._wait = process.pid, process.wait
 
@@ -92,6 +103,11 @@ def run(module: str, fds: Sequence[int]) -> NoReturn:
 def _single_threaded() -> bool:
     # Libraries start threads that Python does not know of, so ask the kernel.
     return sys.platform == "linux" and os.path.isdir("/proc/self/task") and len(os.listdir("/proc/self/task")) == 1
+
+
+def _has_sized_thread_pools() -> bool:
+    """A numeric library sizes its pool as it is loaded, so a fork of this process would ignore a slot's limit."""
+    return "numpy" in sys.modules and os.environ.keys().isdisjoint(("OMP_NUM_THREADS", "OPENBLAS_NUM_THREADS"))
 
 
 def _become(module: str, fds: Sequence[int], output: tuple[int, int] | None, private: Iterable[int]) -> NoReturn:

@@ -13,6 +13,8 @@ import signal
 import sys
 import threading
 import time
+from contextlib import suppress
+from typing import TextIO
 
 from msgspec import msgpack, structs
 
@@ -31,8 +33,6 @@ def main(socket_fd: int, lifeline_fd: int, cell_fd: int) -> int:
     _die_with_agent(lifeline_fd)
     # A child that user code forks must not keep the socket open: its closing is how the agent learns of a crash.
     os.register_at_fork(after_in_child=lambda: os.dup2(cell_fd, socket_fd, inheritable=False))
-    sys.stdout = open(1, "w", encoding="utf-8", errors="backslashreplace", closefd=False)  # noqa: SIM115
-    sys.stderr = open(2, "w", 1, encoding="utf-8", errors="backslashreplace", closefd=False)  # noqa: SIM115
     faulthandler.enable(2, all_threads=False)
     return _Slot(Channel(socket_fd, socket_fd), memoryview(mmap.mmap(cell_fd, 8))).serve()
 
@@ -45,6 +45,12 @@ def _die_with_agent(lifeline_fd: int) -> None:
         fcntl.fcntl(lifeline_fd, fcntl.F_SETFL, os.O_ASYNC)
 
 
+def _open_streams() -> tuple[TextIO, TextIO]:
+    sys.stdout = open(1, "w", encoding="utf-8", errors="backslashreplace", closefd=False)  # noqa: SIM115
+    sys.stderr = open(2, "w", 1, encoding="utf-8", errors="backslashreplace", closefd=False)  # noqa: SIM115
+    return sys.stdout, sys.stderr
+
+
 class _Slot:
     def __init__(self, channel: Channel, cell: memoryview) -> None:
         self._channel = channel
@@ -53,7 +59,9 @@ class _Slot:
         self._asking = threading.Lock()
         self._running: tuple[int, Attempt] | None = None
         self._local: list[tuple[int, str]] = []
-        self._streams = sys.stdout, sys.stderr
+        self._streams = _open_streams()
+        os.umask(umask := os.umask(0o077))
+        self._umask = umask
 
     def serve(self) -> int:
         threading.Thread(target=self._report_progress, name="fastmr-progress", daemon=True).start()
@@ -74,13 +82,20 @@ class _Slot:
         self._running = order.serial, attempt
         result = attempt.run()
         self._running = None
-        for stream in self._streams:
-            if not stream.closed:
-                stream.flush()
+        signal.setitimer(signal.ITIMER_REAL, 0)  # An alarm that the task left must not ring in the next.
+        os.umask(self._umask)
+        self._flush()
+        if any(stream.closed for stream in self._streams):
+            self._streams = _open_streams()
         try:
             self._channel.send(workbench.outcome(result))
         except OverflowError:
             self._channel.send(workbench.outcome(Failed(cause="user", message="A counter does not fit in 64 bits.")))
+
+    def _flush(self) -> None:
+        for stream in self._streams:
+            with suppress(ValueError):  # User code has closed it.
+                stream.flush()
 
     def _ask(self, request: Read) -> Data:
         with self._asking:
@@ -93,6 +108,7 @@ class _Slot:
             time.sleep(PROGRESS_SECONDS)
             if running := self._running:
                 serial, attempt = running
+                self._flush()  # So that little is lost if the task then hangs or crashes.
                 try:
                     self._channel.send(Beat({serial: attempt.progress()}))
                 except OverflowError:

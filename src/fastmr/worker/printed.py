@@ -1,0 +1,77 @@
+"""Collects what a slot prints. It is held in memory, up to a limit, so that no amount of it can fill a disk."""
+
+import os
+import select
+import threading
+from contextlib import suppress
+
+MAX_PRINTED = 4 << 20
+"""Of each stream of each attempt. Beyond it, the middle is left out."""
+
+
+class Printed:
+    """Standard output and standard error, as two pipes. The slot gets `far`, which the caller then closes."""
+
+    def __init__(self) -> None:
+        pipes = os.pipe(), os.pipe()
+        self.near = pipes[0][0], pipes[1][0]
+        self.far = pipes[0][1], pipes[1][1]
+        self._texts = {fd: _Text() for fd in self.near}
+        self._open = set(self.near)
+        self._lock = threading.Lock()
+        for fd in self.near:
+            os.set_blocking(fd, False)
+
+    def listen(self) -> None:
+        """Read until the last process that holds the pipes has gone, and then close them."""
+        threading.Thread(target=self._listen, name="fastmr-printed", daemon=True).start()
+
+    def take(self) -> list[str]:
+        """What each stream has had since the last call."""
+        with self._lock:
+            for fd in self._open:
+                self._read(fd)
+            return [text.take() for text in self._texts.values()]
+
+    def _listen(self) -> None:
+        poll = select.poll()
+        for fd in self.near:
+            poll.register(fd, select.POLLIN)
+        while self._open:
+            for fd, _ in poll.poll():
+                with self._lock:
+                    if not self._read(fd):
+                        poll.unregister(fd)
+                        self._open.remove(fd)
+                        os.close(fd)
+
+    def _read(self, fd: int) -> bool:
+        """Empty the pipe. False at its end."""
+        with suppress(BlockingIOError):
+            data = os.read(fd, 1 << 20)
+            self._texts[fd].add(data)
+            return bool(data)
+        return True
+
+
+class _Text:
+    def __init__(self) -> None:
+        self._data = bytearray()
+        self._left_out = 0
+
+    def add(self, data: bytes) -> None:
+        self._data += data
+        if len(self._data) > 2 * MAX_PRINTED:
+            self._shorten()
+
+    def take(self) -> str:
+        self._shorten()
+        data, left_out, self._data, self._left_out = self._data, self._left_out, bytearray(), 0
+        if left_out:
+            data[MAX_PRINTED // 2 : MAX_PRINTED // 2] = f"\n[{left_out:,} bytes left out]\n".encode()
+        return data.decode(errors="replace")
+
+    def _shorten(self) -> None:
+        if (excess := len(self._data) - MAX_PRINTED) > 0:
+            del self._data[MAX_PRINTED // 2 : MAX_PRINTED // 2 + excess]
+            self._left_out += excess
