@@ -1,3 +1,4 @@
+import json
 import random
 from datetime import datetime, timedelta
 from decimal import Decimal
@@ -66,8 +67,28 @@ def test_exact_columns_stay_exact(tmp_path, column, rows):
 
 
 @pytest.mark.parametrize(
+    "column",
+    [
+        pa.array([[0], [1, None], None, [], [2**40]])[1:],
+        pa.array([[], []], pa.large_list(pa.string())),
+        pa.array([{"a": 0, "b": ["x"]}, {"a": None, "b": None}, {"a": 3, "b": ["é", None]}])[1:],
+        pa.array([{"a": Decimal("1.5")}, {"a": None}]),
+        pa.array([{"a": 1.5}, None]),
+        pa.array([json.loads('[{"a":' * 10 + "1" + "}]" * 10)]),
+    ],
+)
+def test_lists_and_structs_are_values(tmp_path, column):
+    engine = Engine(tmp_path, lambda batch: (np.arange(len(column)), (column, "c", 0.5)), batched=True).run(ROWS[:1])
+    assert spelled(engine.pairs()) == spelled(enumerate((row, "c", 0.5) for row in column.to_pylist()))
+
+
+@pytest.mark.parametrize(
     ("result", "words"),
-    [(np.arange(3), "must return (keys, values)"), (([1], [1, 2]), "one length, not 1 and 2"), (({}, 1), "not dict")],
+    [
+        (np.arange(3), "must return columns (keys, values)"),
+        (([1], [1, 2]), "one length, not 1 and 2"),
+        (({}, 1), "not dict"),
+    ],
 )
 def test_a_wrong_result_is_explained(tmp_path, result, words):
     assert words in failure(tmp_path, ROWS, lambda batch: result, batched=True).message

@@ -81,8 +81,8 @@ def test_any_damage_to_pairs_is_refused():
 
 
 def test_a_later_version_of_pairs_asks_for_an_upgrade():
-    with pytest.raises(InputError, match=r"version 2.*Upgrade"):
-        read_pairs(io.BytesIO(b"fastmrP\2" + bytes(16)), "file")
+    with pytest.raises(InputError, match=r"version 3.*Upgrade"):
+        read_pairs(io.BytesIO(b"fastmrP\3" + bytes(16)), "file")
 
 
 def test_parts_merge_in_the_order_of_the_reduced_keys(tmp_path):

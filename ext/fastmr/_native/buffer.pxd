@@ -20,6 +20,7 @@ cdef extern from "machine.h" nogil:
     void store_big(uint8_t*, uint64_t)
     void copy_padded(uint8_t*, const uint8_t*, size_t)
     void load_padded(const uint8_t*, size_t, uint64_t* low, uint64_t* high)
+    size_t first_below_two(const uint8_t*, size_t)
     uint64_t multiply_fold(uint64_t, uint64_t)
     bint is_less128(uint64_t a_high, uint64_t a_low, uint64_t b_high, uint64_t b_low)
     void swap_where(uint64_t mask, uint64_t*, uint64_t*)
@@ -34,6 +35,7 @@ cdef extern from "machine.h":
     bint peek_small_int(object, int64_t*)
     bint is_all_ascii(const uint8_t*, size_t)
     str new_ascii(const void*, Py_ssize_t)
+    str new_text(const uint8_t*, size_t)
     str new_str(const void*, Py_ssize_t, const char* errors)
 
 cdef extern from "Python.h":

@@ -3,6 +3,9 @@
 The table pays only where keys repeat. So it is tried first, gives its half of the arena to the sort buffer if they
 do not, and is tried again after each spill.
 
+Columns of int keys that are to be folded go to `Totals`, which then has half of the table's memory. Only one of the two
+holds numbers as keys at a time, so a key's values stay in order.
+
 Under `sort_values` a record's key is the nested key and then the nested value. Each key also gets a record without
 values, which sorts first and so carries the key's first spelling; the table serves only to drop repeats of these.
 """
@@ -28,13 +31,15 @@ from fastmr._native.buffer cimport (
     unlikely,
     write_header,
 )
-from fastmr._native.combiner cimport Combiner
-from fastmr._native.keys cimport KEY_STR, spelling_of, write_key
+from fastmr._native.classes cimport Pickling
+from fastmr._native.combiner cimport NO_FOLD, Combiner
+from fastmr._native.keys cimport INFINITE, KEY_STR, KEY_ZERO, spelling_of, write_key
 from fastmr._native.sortbuffer cimport has_room, register
 from fastmr._native.spiller cimport Spiller
 from fastmr._native.streams cimport Sink
-from fastmr._native.table cimport BATCH, IN_PLACE, GroupTable, Pending, announce, key_of, values_of
-from fastmr._native.values cimport VALUE_IN_KEY, VALUE_SMALL, VALUE_SPELLING, write_value
+from fastmr._native.table cimport BATCH, IN_PLACE, GroupTable, Pending, key_of, values_of
+from fastmr._native.totals cimport Totals
+from fastmr._native.values cimport VALUE_IN_KEY, VALUE_SMALL, VALUE_SPELLING, write_int_value, write_value
 
 from fastmr.errors import UsageError
 
@@ -42,12 +47,16 @@ from fastmr.errors import UsageError
 cdef enum:
     BATCH_BYTES = 32 * 1024
     TRIAL = 8192  # pairs after which a table without a combiner is judged
+    EARLY_TRIAL = 1024  # or after these, if next to none repeat
+    LEAST_FOR_TOTALS = 16 * 1024
 
 
 @cython.final
 cdef class Collector(Sink):
     cdef Spiller spiller
     cdef GroupTable table
+    cdef Totals totals  # None if they are of no use, or no longer
+    cdef bint totalling
     cdef object dumps
     cdef bint sort_values, grouping, on_trial, direct
     cdef Py_ssize_t spills_seen
@@ -58,8 +67,10 @@ cdef class Collector(Sink):
     cdef readonly int64_t bytes
 
     def __init__(self, Spiller spiller not None, combiner, dumps, bint sort_values=False):
-        self.spiller, self.dumps, self.sort_values = spiller, dumps, sort_values
+        self.spiller, self.dumps, self.sort_values = spiller, Pickling(dumps), sort_values
         self.table = GroupTable(spiller, None if combiner is None or sort_values else Combiner(combiner, dumps))
+        if self.table.fold != NO_FOLD and spiller.buffer.arena.size >= LEAST_FOR_TOTALS:
+            self.totals = Totals(spiller, self.table.fold, spiller.buffer.arena.size // 4 - 64)
         self.start_grouping()
 
     def __dealloc__(self):
@@ -76,14 +87,18 @@ cdef class Collector(Sink):
 
     cdef int add_any(self, object key, object value) except -1:
         cdef size_t key_size, spelling_size = 0
+        cdef int64_t number = 0
         self.staged.size = self.staged_size
         if unlikely(self.sort_values):
             return self.add_ordered(key, value)
         key_size = self.stage_key(key, False, &spelling_size)
-        write_value(&self.staged, value, self.dumps)
+        if peek_small_int(value, &number):
+            write_int_value(&self.staged, number)
+        else:
+            write_value(&self.staged, value, self.dumps)
         return self.queue(key_size, spelling_size)
 
-    cdef Py_ssize_t stage_key(self, object key, bint nested, size_t* spelling_size) except -1:
+    cdef inline Py_ssize_t stage_key(self, object key, bint nested, size_t* spelling_size) except -1:
         cdef bint spelled = write_key(&self.staged, key, nested)
         cdef size_t key_end = self.staged.size
         if spelled:
@@ -136,6 +151,31 @@ cdef class Collector(Sink):
             return Sink.put(self, tag, rest, rest_size, value, size)
         return self.stage(tag, rest, rest_size, value, size)
 
+    cdef int put_numbers(self, const uint8_t* keys, const uint8_t* values, bint real, size_t count) except -1:
+        cdef size_t start, middle
+        if self.waiting:
+            self.drain()
+        if self.totals is None or not self.grouping or not self.totals.survey(keys, values, real, count):
+            return 0
+        self.broken = True
+        if not self.totalling:
+            self.table.flush()
+            start = self.table.memory - self.spiller.buffer.arena.data
+            middle = (start + self.spiller.buffer.arena.size // 4) & ~<size_t>63
+            self.table.attach(self.table.memory, middle - start)
+            self.totals.attach(self.spiller.buffer.arena.data + middle)
+            self.totalling = True
+        self.bytes += self.totals.absorb(keys, values, real, count)
+        self.records += count
+        self.broken = False
+        return 1
+
+    cdef int stop_totalling(self) except -1:
+        if self.totalling:
+            self.totals.flush()
+            self.totals, self.totalling = None, False
+        return 0
+
     cdef inline int stage(
         self, uint8_t tag, const uint8_t* rest, size_t rest_size, const uint8_t* value, size_t size
     ) except -1:
@@ -150,7 +190,6 @@ cdef class Collector(Sink):
         else:
             copy_padded(pair.value, value, size)
         pair.start, pair.key_size, pair.spelling_size, pair.value_size = IN_PLACE, 1 + rest_size, 0, size
-        announce(self.table, pair, NULL, 1 + rest_size)
         return self.count(1 + rest_size + size)
 
     cdef int stage_long(
@@ -161,16 +200,12 @@ cdef class Collector(Sink):
         self.staged.size += 1 + rest_size + size
         return self.queue(1 + rest_size, 0)
 
-    cdef int queue(self, size_t key_size, size_t spelling_size) except -1:
+    cdef inline int queue(self, size_t key_size, size_t spelling_size) except -1:
         """Take in the pair at the end of `staged`."""
         cdef Pending* pair = &self.pending[self.waiting]
-        cdef const uint8_t* key = self.staged.data + self.staged_size
         cdef size_t size = self.staged.size - self.staged_size
         pair.start, pair.key_size, pair.spelling_size = self.staged_size, key_size, spelling_size
         pair.value_size = size - key_size - spelling_size
-        if self.grouping:
-            load_padded(key, key_size, &pair.head, &pair.neck)
-            announce(self.table, pair, key, key_size)
         self.staged_size += size
         self.count(size)
         return self.drain() if self.staged_size > BATCH_BYTES else 0
@@ -186,7 +221,11 @@ cdef class Collector(Sink):
         cdef size_t done = 0
         cdef Pending* pair
         cdef Record record
+        cdef size_t i
         self.broken = True
+        for i in range(self.waiting if self.totalling else 0):
+            if KEY_ZERO - INFINITE <= key_of(&self.pending[i], self.staged.data)[0] <= KEY_ZERO + INFINITE:
+                self.stop_totalling()
         while done < self.waiting:
             if self.grouping:
                 done += self.table.absorb(self.staged.data, self.pending + done, self.waiting - done)
@@ -203,9 +242,9 @@ cdef class Collector(Sink):
             done += 1
         self.waiting = self.staged_size = 0
 
-        if self.grouping and self.on_trial and self.table.seen >= TRIAL:
-            self.on_trial = False
-            if 2 * self.table.count > self.table.seen:
+        if self.grouping and self.on_trial and self.table.seen >= EARLY_TRIAL:
+            self.on_trial = self.table.seen < TRIAL
+            if 32 * self.table.count > (31 if self.on_trial else 16) * self.table.seen:
                 self.empty_table(False)
         elif not self.grouping and len(self.spiller.paths) > self.spills_seen:
             self.start_grouping()
@@ -225,6 +264,7 @@ cdef class Collector(Sink):
         self.table.flush()
         self.on_trial = False
         if not go_on:
+            self.stop_totalling()
             self.grouping, self.spills_seen = False, len(self.spiller.paths)
             self.spiller.buffer.resize(self.spiller.buffer.arena.size)
         return 0

@@ -5,6 +5,7 @@ from libc.stdint cimport int64_t, uint32_t
 from libc.stdlib cimport free
 
 from fastmr._native.buffer cimport Buffer, Record, compare
+from fastmr._native.classes cimport Pickling
 from fastmr._native.keys cimport read_key, write_key
 from fastmr._native.streams cimport Sink, emit
 from fastmr._native.values cimport VALUE_SPELLING, Cursor, read_value, skip_value, write_value
@@ -34,7 +35,7 @@ cdef class Combiner(Sink):
     """`function` is a user's combiner, or the built-in `sum`, `min` or `max`."""
 
     def __init__(self, function, dumps):
-        self.function, self.dumps = function, dumps
+        self.function, self.dumps = function, Pickling(dumps)
         if function is builtins.sum:
             self.fold = SUM
         elif function is builtins.min or function is builtins.max:

@@ -3,18 +3,27 @@
 Nested encodings can be joined (tuples) and inverted (`Descending`). Only strings differ at the top level, where they
 need no end mark. docs/file-format.md draws the layout.
 
-No nested encoding starts another, with one exception. No bytes lie between those of neighbouring floats, or
-microseconds. So a value between two is written as the one that sorts before it, then KEY_MORE, which is above whatever
-else can follow, and then exactly. Which neighbour that is depends on the `Descending`s since the enclosing tuple.
+No nested encoding starts another, unless that goes on with KEY_MORE: see exactkeys.pyx.
 
 Decoding gives the canonical one of all equal keys: 1, not 1.0 or True. `write_key` says when a key is spelled
 otherwise, and the spelling then travels with the values.
 """
 
 cimport cython
-from cpython.long cimport PyLong_AsLongLongAndOverflow
-from libc.math cimport fabs, isinf, isnan, nextafter, trunc
-from libc.stdint cimport INT64_MIN, UINT64_MAX, int64_t, uint8_t, uint64_t
+from cpython.datetime cimport (
+    PyDateTime_DATE_GET_FOLD,
+    date_day,
+    date_month,
+    date_year,
+    datetime_hour,
+    datetime_microsecond,
+    datetime_minute,
+    datetime_second,
+    datetime_tzinfo,
+)
+from cpython.tuple cimport PyTuple_GET_ITEM, PyTuple_GET_SIZE
+from libc.math cimport fabs, isinf, isnan, trunc
+from libc.stdint cimport int64_t, uint8_t, uint64_t
 from libc.stdlib cimport free
 
 from fastmr._native.buffer cimport (
@@ -23,22 +32,39 @@ from fastmr._native.buffer cimport (
     append_byte,
     ascii_data,
     ascii_size,
-    bits_double,
     bytes_data,
     bytes_size,
+    copy_padded,
     double_bits,
     encode_str,
+    first_below_two,
     is_ascii,
+    likely,
     new_bytes,
-    new_str,
+    new_text,
+    peek_small_int,
     reserve,
     store_big,
 )
+from fastmr._native.exactkeys cimport (
+    Reader,
+    built,
+    invert,
+    need,
+    read_any_number,
+    read_moment,
+    read_word,
+    write_any_int,
+    write_moment,
+    write_ratio,
+    write_tagged,
+)
+from fastmr._native.objects cimport compares_as_tuple
 
 import sys
 from datetime import UTC, date, datetime, timedelta
 
-from fastmr._native.keytypes import RATIO, SAME_AS, form_of, from_moment, from_parts, from_ratio, numpy_spelling
+from fastmr._native.keytypes import RATIO, SAME_AS, form_of, from_parts, numpy_spelling
 from fastmr.errors import CorruptError, UsageError
 
 
@@ -46,8 +72,7 @@ cdef enum:
     MAX_DEPTH = 100
 
 cdef object MICROSECOND = timedelta(microseconds=1)
-cdef object DAY = timedelta(days=1)
-cdef object ATTOS = 1_000_000_000_000  # in a microsecond
+cdef object DATE = date, DATETIME = datetime
 
 
 @cython.final
@@ -92,7 +117,18 @@ def decode_key(bytes data not None, bint nested=False):
 
 cdef int write_key(Buffer* out, object key, bint nested) except -1:
     """Append the key. Returns 1 if decoding would spell it differently."""
-    return _write(out, key, nested, 0, False)
+    if type(key) is tuple:
+        return _write_parts(out, KEY_TUPLE, key, 0)
+    return _write_part(out, key, nested, 0)
+
+
+cdef inline int _write_part(Buffer* out, object key, bint nested, int depth) except -1:
+    cdef int64_t number = 0
+    if type(key) is str and is_ascii(key):
+        return _write_string(out, KEY_STR, ascii_data(key), ascii_size(key), nested)
+    if peek_small_int(key, &number):
+        return write_int_key(out, number)
+    return _write(out, key, nested, depth, False)
 
 
 cdef int _write(Buffer* out, object key, bint nested, int depth, bint down) except -1:
@@ -106,7 +142,7 @@ cdef int _write(Buffer* out, object key, bint nested, int depth, bint down) exce
         key = encode_str(key, "utf-8", "surrogatepass")
         return write_string(out, KEY_STR, bytes_data(key), bytes_size(key), nested)
     if kind is int:
-        return _write_int(out, key)
+        return write_any_int(out, key)
     if kind is bytes:
         return write_string(out, KEY_BYTES, bytes_data(key), bytes_size(key), nested)
     if kind is float:
@@ -116,26 +152,30 @@ cdef int _write(Buffer* out, object key, bint nested, int depth, bint down) exce
     if depth >= MAX_DEPTH:
         raise UsageError(f"a key may nest at most {<int>MAX_DEPTH} deep")
     if kind is tuple:
-        return _write_parts(out, KEY_TUPLE, <tuple>key, depth)
+        return _write_parts(out, KEY_TUPLE, key, depth)
     if kind is Descending:
         append_byte(out, KEY_DESCENDING)
         spelled = _write(out, (<Descending>key).value, True, depth + 1, not down)
-        _invert(out, start + 1)
+        invert(out, start + 1)
         return spelled
     if kind is bool:
         return write_int_key(out, key is True) | 1
-    if kind is date:
-        return _write_tagged(out, KEY_DATE, key.toordinal())
-    if kind is datetime:
+    if kind is DATE:
+        return write_tagged(out, KEY_DATE, _ordinal(key))
+    if kind is DATETIME:
         return _write_datetime(out, key)
+    if isinstance(key, tuple) and compares_as_tuple(key):
+        return _write_parts(out, KEY_TUPLE, key, depth) | 1
     return _write_form(out, key, nested, depth, down)
 
 
-cdef inline int _write_parts(Buffer* out, uint8_t tag, tuple parts, int depth) except -1:
+cdef int _write_parts(Buffer* out, uint8_t tag, object parts, int depth) except -1:
+    """`parts` is a tuple."""
     cdef int spelled = 0
+    cdef Py_ssize_t i
     append_byte(out, tag)
-    for part in parts:
-        spelled |= _write(out, part, True, depth + 1, False)
+    for i in range(PyTuple_GET_SIZE(parts)):
+        spelled |= _write_part(out, <object>PyTuple_GET_ITEM(parts, i), True, depth + 1)
     append_byte(out, KEY_END)
     return spelled
 
@@ -146,12 +186,12 @@ cdef int _write_form(Buffer* out, object key, bint nested, int depth, bint down)
     if tag == SAME_AS:
         return _write(out, content, nested, depth + 1, down) | spelled
     if tag == RATIO:
-        return _write_ratio(out, content[0], content[1], down) | spelled
+        return write_ratio(out, content[0], content[1], down) | spelled
     if tag <= KEY_AWARE:
-        return _write_moment(out, tag, content[0], content[1], down) | spelled
+        return write_moment(out, tag, content[0], content[1], down) | spelled
     if tag == KEY_SET:
         return _write_set(out, content, depth) | spelled
-    return _write_parts(out, tag, content, depth) | spelled
+    return _write_parts(out, tag, <tuple?>content, depth) | spelled
 
 
 cdef int _write_set(Buffer* out, object members, int depth) except -1:
@@ -187,9 +227,22 @@ cdef object spelling_of(object key):
 
 
 cdef int write_string(Buffer* out, uint8_t tag, const uint8_t* data, size_t size, bint nested) except -1:
-    append_byte(out, tag)
-    if not nested:
-        return append(out, data, size)
+    return _write_string(out, tag, data, size, nested)
+
+
+cdef inline int _write_string(Buffer* out, uint8_t tag, const uint8_t* data, size_t size, bint nested) except -1:
+    cdef uint8_t* to = reserve(out, size + 2)
+    to[0] = tag
+    if nested and not likely(first_below_two(data, size) == size):
+        out.size += 1
+        return _write_escaped(out, data, size)
+    copy_padded(to + 1, data, size)
+    to[1 + size] = KEY_END
+    out.size += 1 + size + (nested != 0)
+    return 0
+
+
+cdef int _write_escaped(Buffer* out, const uint8_t* data, size_t size) except -1:
     cdef uint8_t* to = reserve(out, 2 * size + 1)
     cdef size_t i
     for i in range(size):
@@ -204,69 +257,6 @@ cdef int write_string(Buffer* out, uint8_t tag, const uint8_t* data, size_t size
     return 0
 
 
-cdef int _write_int(Buffer* out, object number) except -1:
-    cdef int overflow = 0
-    cdef int64_t small = PyLong_AsLongLongAndOverflow(number, &overflow)
-    if not overflow and small != INT64_MIN:
-        return write_int_key(out, small)
-    return _write_large(out, abs(number) << 1, number < 0)
-
-
-cdef int _write_large(Buffer* out, object doubled, bint negative) except -1:
-    cdef size_t start = out.size
-    digits = doubled.to_bytes((doubled.bit_length() + 7) // 8, "big")
-    _write_tagged(out, KEY_ZERO - BIG if negative else KEY_ZERO + BIG, bytes_size(digits))
-    append(out, bytes_data(digits), bytes_size(digits))
-    if negative:
-        _invert(out, start + 1)
-    return 0
-
-
-cdef int _write_ratio(Buffer* out, object numerator, object denominator, bint down) except -1:
-    """As an int or a float would be. A fraction that is no double goes on as a continued fraction."""
-    if denominator == 1:
-        return _write_int(out, numerator)
-    cdef bint negative = numerator < 0, inverted = not negative
-    cdef size_t start
-    whole, rest = divmod(abs(numerator), denominator)
-    if whole >> 63:
-        _write_large(out, whole << 1 | 1, negative)
-    else:
-        write_magnitude(out, whole << 1 | 1, negative)
-    nearest = rest / denominator
-    above, below = nearest.as_integer_ratio()
-    excess = above * denominator - rest * below
-    if excess and (excess > 0) != (negative != down):
-        nearest = nextafter(nearest, 0 if excess > 0 else 1)
-    store_big(reserve(out, 8), ~double_bits(nearest) if negative else double_bits(nearest))
-    out.size += 8
-    if not excess:
-        return 0
-    append_byte(out, KEY_MORE ^ 0xFF if down else KEY_MORE)
-    while denominator:
-        start = out.size
-        if rest:
-            _write_int(out, denominator // rest)
-            denominator, rest = rest, denominator % rest
-        else:
-            append_byte(out, KEY_ZERO + INFINITE)
-            denominator = 0
-        if inverted:
-            _invert(out, start)
-        inverted = not inverted
-    return 0
-
-
-cdef int _write_moment(Buffer* out, uint8_t tag, object count, object attoseconds, bint down) except -1:
-    """What falls between two counts, or outside all, goes on with its distance from the count that is written."""
-    written = min(max(count + (down and attoseconds > 0), 0), <object>UINT64_MAX)
-    _write_tagged(out, tag, written)
-    if attoseconds or written == 0 or written == <object>UINT64_MAX:
-        append_byte(out, KEY_MORE ^ 0xFF if down else KEY_MORE)
-        _write_int(out, (count - written) * ATTOS + attoseconds)
-    return 0
-
-
 cdef int _write_float(Buffer* out, double number) except -1:
     if isnan(number):
         return append_byte(out, KEY_NAN)
@@ -274,7 +264,7 @@ cdef int _write_float(Buffer* out, double number) except -1:
         return append_byte(out, KEY_ZERO - INFINITE if number < 0 else KEY_ZERO + INFINITE)
     cdef double whole = trunc(fabs(number)), fraction = fabs(number) - whole
     if whole >= 9223372036854775808.0:
-        _write_int(out, int(<object>number))
+        write_any_int(out, int(<object>number))
         return 1
     write_magnitude(out, <uint64_t>whole << 1 | (fraction != 0), number < 0)
     if fraction == 0:
@@ -284,39 +274,31 @@ cdef int _write_float(Buffer* out, double number) except -1:
     return 0
 
 
+cdef inline int64_t _ordinal(object day) noexcept:
+    cdef int64_t year = date_year(day) - (date_month(day) < 3), month = (date_month(day) + 9) % 12  # from March
+    return 365 * year + year // 4 - year // 100 + year // 400 + (153 * month + 2) // 5 + date_day(day) - 306
+
+
 cdef int _write_datetime(Buffer* out, object moment) except -1:
+    """Counted from the day before year 1, which keeps any zone's first instant positive."""
+    cdef int64_t hours = 24 * _ordinal(moment) + datetime_hour(moment)
+    cdef int64_t seconds = 60 * (60 * hours + datetime_minute(moment)) + datetime_second(moment)
+    cdef int64_t count = 1_000_000 * seconds + datetime_microsecond(moment)
+    zone = datetime_tzinfo(moment)
+    if zone is None or zone is UTC:
+        write_tagged(out, KEY_NAIVE if zone is None else KEY_AWARE, count)
+        return PyDateTime_DATE_GET_FOLD(moment)
     offset = moment.utcoffset()
-    elapsed = moment.replace(tzinfo=None) - datetime.min + DAY  # the day keeps any zone's first instant positive
     if offset is None:
-        _write_tagged(out, KEY_NAIVE, elapsed // MICROSECOND)
-    else:
-        _write_tagged(out, KEY_AWARE, (elapsed - offset) // MICROSECOND)
-    return moment.fold or not (moment.tzinfo is None or moment.tzinfo is UTC)
-
-
-cdef int _write_tagged(Buffer* out, uint8_t tag, uint64_t number) except -1:
-    append_byte(out, tag)
-    store_big(reserve(out, 8), number)
-    out.size += 8
-    return 0
-
-
-cdef void _invert(Buffer* out, size_t start) noexcept:
-    cdef size_t i
-    for i in range(start, out.size):
-        out.data[i] ^= 0xFF
-
-
-cdef struct Reader:
-    const uint8_t* at
-    const uint8_t* end
+        return write_tagged(out, KEY_NAIVE, count) | 1
+    return write_tagged(out, KEY_AWARE, count - <int64_t>(offset // MICROSECOND)) | 1
 
 
 cdef object read_key(const uint8_t* data, size_t size, bint nested):
     """Decode the key that starts at `data`. A nested one may be followed by other bytes."""
     if not nested and size:
         if data[0] == KEY_STR:
-            return new_str(data + 1, size - 1, "surrogatepass")
+            return new_text(data + 1, size - 1)
         if data[0] == KEY_BYTES:
             return new_bytes(data + 1, size - 1)
     cdef Reader reader = Reader(data, data + size)
@@ -326,48 +308,31 @@ cdef object read_key(const uint8_t* data, size_t size, bint nested):
 cdef Py_ssize_t nested_size(const uint8_t* data, size_t size) except -1:
     """The length of the nested encoding that starts at `data`."""
     cdef Reader reader = Reader(data, data + size)
+    cdef size_t end
+    if size and (data[0] == KEY_STR or data[0] == KEY_BYTES):
+        end = first_below_two(data, size)
+        if end < size and data[end] == KEY_END:
+            return end + 1
     _read(&reader, 0, 0, 0)
     return reader.at - data
 
 
-cdef inline int _need(Reader* reader, size_t size) except -1:
-    if size > <size_t>(reader.end - reader.at):
-        raise CorruptError("a stored key is cut short")
-    return 0
-
-
-cdef inline uint64_t _read_number(Reader* reader, int size, uint8_t flip) except? 0xDEAD:
-    cdef uint64_t number = 0
-    cdef int i
-    _need(reader, size)
-    for i in range(size):
-        number = number << 8 | (reader.at[i] ^ flip)
-    reader.at += size
-    return number
-
-
-cdef inline bint _goes_on(Reader* reader, uint8_t outer) noexcept:
-    if reader.at == reader.end or reader.at[0] != KEY_MORE ^ outer:
-        return False
-    reader.at += 1
-    return True
-
-
 cdef object _read(Reader* reader, uint8_t flip, uint8_t outer, int depth):
     """`flip` is 0xFF inside an odd number of `Descending`s, and `outer` is what it was for the enclosing tuple."""
-    cdef int tag = _read_number(reader, 1, flip)
-    if KEY_ZERO - INFINITE <= tag <= KEY_ZERO + INFINITE:
-        if tag < KEY_ZERO:
-            return _read_magnitude(reader, KEY_ZERO - tag, flip ^ 0xFF, outer, True)
-        return _read_magnitude(reader, tag - KEY_ZERO, flip, outer, False)
+    cdef int tag = read_word(reader, 1, flip)
+    cdef int size = abs(tag - KEY_ZERO)
+    cdef uint8_t sign = 0xFF if tag < KEY_ZERO else 0
+    cdef int64_t number
     if tag == KEY_STR or tag == KEY_BYTES:
         return _read_string(reader, tag, flip)
+    if size <= INFINITE:
+        if size <= 8 and need(reader, size) == 0 and not (size and (reader.at[size - 1] ^ flip ^ sign) & 1):
+            number = read_word(reader, size, flip ^ sign) >> 1
+            return -number if sign else number
+        return read_any_number(reader, size, flip ^ sign, outer, sign)
     if KEY_TIME <= tag <= KEY_OBJECT and depth < MAX_DEPTH:
-        parts = []
-        while _need(reader, 1) == 0 and reader.at[0] != flip:
-            parts.append(_read(reader, flip, flip, depth + 1))
-        reader.at += 1
-        return tuple(parts) if tag == KEY_TUPLE else _built(from_parts, (tag, tuple(parts)))
+        parts = _read_parts(reader, flip, depth + 1)
+        return parts if tag == KEY_TUPLE else built(from_parts, (tag, parts))
     if tag == KEY_DESCENDING and depth < MAX_DEPTH:
         return _read(reader, flip ^ 0xFF, outer, depth + 1)
     if tag == KEY_NONE:
@@ -375,76 +340,39 @@ cdef object _read(Reader* reader, uint8_t flip, uint8_t outer, int depth):
     if tag == KEY_NAN:
         return float("nan")
     if KEY_DATE <= tag <= KEY_AWARE:
-        count = _read_number(reader, 8, flip)
-        more, attoseconds = divmod(_read_whole(reader, flip), ATTOS) if _goes_on(reader, outer) else (0, 0)
-        return _built(from_moment, (tag, more + count, attoseconds))
+        return read_moment(reader, tag, flip, outer)
     raise CorruptError("a stored key is damaged")
 
 
-cdef object _built(object build, tuple arguments):
-    try:
-        return build(*arguments)
-    except (TypeError, ValueError, IndexError, ArithmeticError, AssertionError):
-        raise CorruptError("a stored key is damaged") from None
-
-
-cdef object _read_whole(Reader* reader, uint8_t flip):
-    cdef int size = <int>_read_number(reader, 1, flip) - KEY_ZERO
-    if not -BIG <= size <= BIG:
-        raise CorruptError("a stored key is damaged")
-    return -(_read_doubled(reader, -size, flip ^ 0xFF) >> 1) if size < 0 else _read_doubled(reader, size, flip) >> 1
-
-
-cdef object _read_doubled(Reader* reader, int size, uint8_t flip):
-    if size != BIG:
-        return _read_number(reader, size, flip)
-    cdef uint64_t length = _read_number(reader, 8, flip)
-    _need(reader, length)
-    doubled = int.from_bytes(new_bytes(reader.at, length), "big")
-    reader.at += length
-    return doubled ^ (((<object>1) << 8 * length) - 1) if flip else doubled
-
-
-cdef object _read_magnitude(Reader* reader, int size, uint8_t flip, uint8_t outer, bint negative):
-    cdef uint64_t number = 0
-    cdef double fraction, total
-    if size == INFINITE:
-        return float("-inf" if negative else "inf")
-    if size == BIG:
-        whole, odd = divmod(_read_doubled(reader, size, flip), 2)
-        if not odd:
-            return -whole if negative else whole
-    else:
-        number = _read_number(reader, size, flip)
-        if not number & 1:
-            return -<int64_t>(number >> 1) if negative else <int64_t>(number >> 1)
-        whole = number >> 1
-    fraction = bits_double(_read_number(reader, 8, flip))
-    if _goes_on(reader, outer):
-        above, below = _read_continued(reader, flip ^ 0xFF)
-    else:
-        total = <double>(number >> 1) + fraction
-        if size < 8 and number >> 53 == 0 and total - <double>(number >> 1) == fraction:
-            return -total if negative else total
-        above, below = _built(float.as_integer_ratio, (fraction,))
-    above += whole * below
-    return _built(from_ratio, (-above if negative else above, below))
-
-
-cdef tuple _read_continued(Reader* reader, uint8_t flip):
-    cdef object above = 0, below = 1, last_above = 1, last_below = 0
-    while _need(reader, 1) == 0 and reader.at[0] ^ flip != KEY_ZERO + INFINITE:
-        term = _read_whole(reader, flip)
-        above, last_above, below, last_below = term * above + last_above, above, term * below + last_below, below
-        flip ^= 0xFF
+cdef inline int _ends(Reader* reader, uint8_t flip) except -1:
+    need(reader, 1)
+    if reader.at[0] != flip:
+        return 0
     reader.at += 1
-    return above, below
+    return 1
+
+
+cdef tuple _read_parts(Reader* reader, uint8_t flip, int depth):
+    if _ends(reader, flip):
+        return ()
+    first = _read(reader, flip, flip, depth)
+    if _ends(reader, flip):
+        return (first,)
+    second = _read(reader, flip, flip, depth)
+    if _ends(reader, flip):
+        return first, second
+    parts = [first, second, _read(reader, flip, flip, depth)]
+    while not _ends(reader, flip):
+        parts.append(_read(reader, flip, flip, depth))
+    return tuple(parts)
 
 
 cdef object _read_string(Reader* reader, int tag, uint8_t flip):
     cdef const uint8_t* start = reader.at
+    if flip == 0:
+        reader.at += first_below_two(start, reader.end - start)
     cdef bint plain = flip == 0
-    while _need(reader, 1) == 0 and reader.at[0] != flip:
+    while need(reader, 1) == 0 and reader.at[0] != flip:
         plain &= reader.at[0] != 1
         reader.at += 1
     cdef size_t size = reader.at - start, i = 0
@@ -462,4 +390,4 @@ cdef object _read_string(Reader* reader, int tag, uint8_t flip):
             i += 1
         start = <uint8_t*>copy
         size = to - start
-    return new_str(start, size, "surrogatepass") if tag == KEY_STR else new_bytes(start, size)
+    return new_text(start, size) if tag == KEY_STR else new_bytes(start, size)

@@ -75,6 +75,26 @@ static inline void load_padded(const uint8_t *from, size_t size, uint64_t *low, 
     *high = load64(from + 8) & load64(kept + 24 - size);
 }
 
+/* The place of the first byte that is 0 or 1, or else `size`. */
+static inline size_t first_below_two(const uint8_t *data, size_t size) {
+    const uint64_t twos = 0x0202020202020202ull, tops = 0x8080808080808080ull;
+    for (size_t at = 0;; at += 16) {
+        uint64_t low, high;
+        load_padded(data + at, size - at, &low, &high);
+        low = (low - twos) & ~low & tops;
+        high = (high - twos) & ~high & tops;
+        if (likely(low | high)) return at + 8 * !low + (__builtin_ctzll(low | (high & -(uint64_t)!low)) >> 3);
+    }
+}
+
+/* A str from UTF-8 in which surrogates are passed through. */
+static inline PyObject *new_text(const uint8_t *utf8, size_t size) {
+    uint64_t low, high;
+    if (size - 2 > 14) return new_str(utf8, size, "surrogatepass");
+    load_padded(utf8, size, &low, &high);
+    return (low | high) & 0x8080808080808080ull ? new_str(utf8, size, "surrogatepass") : new_ascii(utf8, size);
+}
+
 static inline uint64_t multiply_fold(uint64_t a, uint64_t b) {
     unsigned __int128 product = (unsigned __int128)a * b;
     return (uint64_t)product ^ (uint64_t)(product >> 64);

@@ -11,6 +11,7 @@ from libc.stdint cimport int64_t, uint8_t
 from libc.stdlib cimport free
 
 from fastmr._native.buffer cimport Buffer, Record, append, append_byte, compare, new_bytes
+from fastmr._native.classes cimport Pickling
 from fastmr._native.keys cimport read_key, spelling_of, write_key
 from fastmr._native.recode cimport key_from_simple, recode, recode_simple
 from fastmr._native.runfile cimport BlockReader, BlockWriter
@@ -30,7 +31,7 @@ from fastmr._native.keys import Descending
 from fastmr._native.merge import Merger
 from fastmr.errors import InputError
 
-cdef bytes MAGIC = b"fastmrP\x01"
+cdef bytes MAGIC = b"fastmrP\x02"
 cdef int FAN_IN = 32
 
 pickler = ContextVar("pickler", default=pickle.dumps)  # A task sets its own.
@@ -46,11 +47,12 @@ cdef class PairsWriter(Sink):
     cdef BlockWriter blocks
     cdef Buffer group, values
     cdef bint nested
+    cdef Pickling dumps
 
     def __init__(self, stream):
         stream.write(MAGIC)
         self.blocks = BlockWriter(stream, len(MAGIC))
-        self.blocks.offsets = []
+        self.blocks.offsets, self.dumps = [], Pickling(_dumps)
         self.start_group(MAGIC, 0, False)
 
     def __dealloc__(self):
@@ -71,8 +73,8 @@ cdef class PairsWriter(Sink):
         if same:
             append_byte(&self.values, VALUE_IN_KEY)
         else:
-            write_value(&self.values, spelling_of(key) if type(key) is Descending else key, _dumps)
-        write_value(&self.values, value, _dumps)
+            write_value(&self.values, spelling_of(key) if type(key) is Descending else key, self.dumps)
+        write_value(&self.values, value, self.dumps)
         cdef Record record = Record(self.group.data, self.group.size, self.values.data, self.values.size, 2)
         return self.store(&record)
 
@@ -124,7 +126,7 @@ cdef class PairsBlocks(BlockReader):
     cdef object read_offsets(self):
         """Where each block starts, and then where the last ends."""
         magic = self.stream.read(len(MAGIC))
-        if magic != MAGIC:
+        if magic != MAGIC and magic != b"fastmrP\x01":  # version 2 only adds kinds of values
             if len(magic) == len(MAGIC) and magic[:7] == MAGIC[:7]:
                 raise InputError(f"{self.name} is in version {magic[7]} of the pairs format. Upgrade fastmr.")
             raise InputError(f'{self.name} is not a pairs file. Only output_format="pairs" writes those.')

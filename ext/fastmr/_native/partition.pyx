@@ -3,8 +3,8 @@
 from libc.stdint cimport int64_t, uint8_t, uint32_t
 from libc.stdlib cimport free
 
-from fastmr._native.buffer cimport Record, bytes_data, bytes_size, load32
-from fastmr._native.keys cimport KEY_BYTES, KEY_STR, nested_size, read_key, write_key
+from fastmr._native.buffer cimport Record, bytes_data, bytes_size, first_below_two, load32
+from fastmr._native.keys cimport KEY_BYTES, KEY_END, KEY_STR, nested_size, read_key, write_key
 from fastmr._native.values cimport VALUE_SPELLING, Cursor, read_value
 
 from enum import Enum
@@ -64,6 +64,9 @@ cdef class Partitioner:
             return _murmur3(record.key, record.key_size) % self.count
         if record.key[0] != KEY_STR and record.key[0] != KEY_BYTES:  # only strings differ when nested
             return _murmur3(record.key, nested_size(record.key, record.key_size)) % self.count
+        cdef size_t size = first_below_two(record.key, record.key_size)
+        if record.key[size] == KEY_END:
+            return _murmur3(record.key, size) % self.count
         self.scratch.size = 0
         write_key(&self.scratch, read_key(record.key, record.key_size, True), False)
         return _murmur3(self.scratch.data, self.scratch.size) % self.count

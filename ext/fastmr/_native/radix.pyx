@@ -39,6 +39,9 @@ cdef int sort_entries(Entry* entries, Entry* spare, size_t count, const uint8_t*
     if count == 0:
         return 0
     try:
+        if count > SMALL and _take_if_ordered(entries, spare, count, in_spare):
+            _settle_ties(&work, part, arena)
+            part.count = in_spare = 0
         while True:
             if part.count <= SMALL and not in_spare:
                 _insertion_sort(part.entries, part.count)
@@ -52,6 +55,17 @@ cdef int sort_entries(Entry* entries, Entry* spare, size_t count, const uint8_t*
             part = (<Range*>(work.data + work.size))[0]
     finally:
         free(work.data)
+
+
+cdef bint _take_if_ordered(Entry* entries, const Entry* spare, size_t count, bint in_spare) noexcept:
+    """Whether the prefixes arrived in order. If so, they are now in `entries`."""
+    cdef size_t i
+    for i in range(1, count):
+        if spare[i].prefix > spare[i - 1].prefix if in_spare else entries[i].prefix < entries[i - 1].prefix:
+            return False
+    for i in range(count if in_spare else 0):
+        entries[i] = spare[count - 1 - i]
+    return True
 
 
 cdef inline int _postpone(Buffer* work, Range part) except -1:

@@ -5,6 +5,9 @@
 
 A checksum is seeded with its block's place in the segment, so a block that is missing, moved or last too early is
 noticed like a flipped bit. No record is given out before its whole block has been checked.
+
+A record with no key and no values states a class. It comes before the first that needs it in each segment, or where
+blocks are read by themselves, in each block.
 """
 
 cimport cython
@@ -14,7 +17,7 @@ from cpython.memoryview cimport PyMemoryView_FromMemory
 from libc.errno cimport EINTR, errno
 from libc.stdint cimport int64_t, uint8_t, uint32_t, uint64_t
 from libc.stdlib cimport free
-from libc.string cimport memcpy
+from libc.string cimport memchr, memcpy
 from posix.unistd cimport close, pread
 
 from fastmr._native.buffer cimport (
@@ -23,6 +26,7 @@ from fastmr._native.buffer cimport (
     MAX_HEADER,
     Buffer,
     Record,
+    append,
     bytes_data,
     bytes_size,
     load32,
@@ -34,9 +38,12 @@ from fastmr._native.buffer cimport (
     store32,
     store64,
     unlikely,
+    write_header,
     write_record,
 )
+from fastmr._native.classes cimport ID_SIZE, define, definitions, load_id
 from fastmr._native.streams cimport Run, write_all
+from fastmr._native.values cimport VALUE_OBJECT, Cursor, next_class
 
 import os
 
@@ -46,18 +53,25 @@ from fastmr.errors import CorruptError
 
 
 cdef enum:
-    HEADER = 12
     ENTRY = 24
     VERSION = 1
     WRITE_SIZE = 256 * 1024
 
 cdef uint32_t LAST = 1U << 31
+cdef uint64_t NO_CLASS = 1ULL << 63
 cdef bytes MAGIC = b"fastmr" + (<object>VERSION).to_bytes(2, "little")
 BLOCK_BYTES = BLOCK_SIZE
 
 
 cdef uint64_t _checksum(const uint8_t* data, size_t size, uint64_t sequence, bint last) except? 0:
     return xxh3_64_intdigest(PyMemoryView_FromMemory(<char*>data, size, PyBUF_READ), sequence << 1 | last)
+
+
+cdef bint is_whole_segment(const uint8_t* data, size_t size) except -1:
+    """Whether these bytes are one sound block, the first and last of its segment."""
+    if size <= HEADER or load32(data) != (size - HEADER) | LAST:
+        return False
+    return _checksum(data + HEADER, size - HEADER, 0, True) == load64(data + 4)
 
 
 cdef inline uint64_t _mix(uint64_t state, uint64_t word) noexcept:
@@ -74,20 +88,41 @@ cdef class BlockWriter:
     def __init__(self, stream, int64_t written):
         self.stream = stream
         self.written = written
+        self.stated, self.latest_stated = set(), NO_CLASS
 
     def __dealloc__(self):
         free(self.out.data)
 
     cdef int add(self, const Record* record) except -1:
         cdef size_t size = MAX_HEADER + record.key_size + record.values_size
-        if unlikely(not self.in_block or self.out.size - self.block_start + size > BLOCK_SIZE):
+        if unlikely(not self.in_block or self.out.size + size > self.block_limit):
             self.seal(False)
             reserve(&self.out, HEADER)
-            self.block_start, self.in_block = self.out.size, True
+            self.block_start, self.block_limit, self.in_block = self.out.size, self.out.size + BLOCK_SIZE, True
             self.out.size += HEADER
+        if unlikely(len(definitions)) and memchr(record.values, VALUE_OBJECT, record.values_size):
+            self.state_classes(record)
         cdef uint8_t* end = write_record(reserve(&self.out, size), record)
         self.out.size = end - self.out.data
         self.values += record.count
+        return 0
+
+    cdef int state_classes(self, const Record* record) except -1:
+        cdef Cursor cursor = Cursor(record.values, record.values + record.values_size)
+        cdef size_t start = self.out.size, size
+        cdef bytes definition
+        while next_class(&cursor):
+            if load_id(cursor.at - ID_SIZE) == self.latest_stated:
+                continue
+            key = self.latest_stated = load_id(cursor.at - ID_SIZE)
+            if key not in self.stated:
+                self.stated.add(key)
+                definition = definitions[key]
+                size = ID_SIZE + bytes_size(definition)
+                self.out.size = write_header(reserve(&self.out, MAX_HEADER), 0, size, 0) - self.out.data
+                append(&self.out, cursor.at - ID_SIZE, ID_SIZE)
+                append(&self.out, bytes_data(definition), bytes_size(definition))
+        self.block_limit += self.out.size - start
         return 0
 
     cdef int seal(self, bint last) except -1:
@@ -103,6 +138,8 @@ cdef class BlockWriter:
         self.digest = _mix(self.digest, checksum)
         self.sequence = 0 if last else self.sequence + 1
         self.in_block = False
+        if self.stated and (last or self.offsets is not None):
+            self.stated, self.latest_stated = set(), NO_CLASS
         return self.flush() if self.out.size >= WRITE_SIZE else 0
 
     cdef int flush(self) except -1:
@@ -161,7 +198,7 @@ def segment_table(int fd, size_t first, size_t count):
     """The offset and length of each of `count` partitions from `first`, as native 64-bit integers."""
     cdef bytearray entries = bytearray(ENTRY * count), table = bytearray(16 * count)
     cdef uint8_t* entry = entries
-    cdef size_t i, whole = _read_at(fd, entry, ENTRY * count, len(MAGIC) + ENTRY * first) // ENTRY
+    cdef size_t i, whole = read_at(fd, entry, ENTRY * count, len(MAGIC) + ENTRY * first) // ENTRY
     for i in range(count):
         if i >= whole or load64(entry + 16) != _entry_check(first + i, load64(entry), load64(entry + 8)):
             raise CorruptError(f"the index of a run file is damaged at partition {first + i}")
@@ -176,7 +213,7 @@ def segment_range(int fd, size_t partition):
     return load64(table), load64(<uint8_t*>table + 8)
 
 
-cdef Py_ssize_t _read_at(int fd, uint8_t* to, size_t size, int64_t offset) except -1:
+cdef Py_ssize_t read_at(int fd, uint8_t* to, size_t size, int64_t offset) except -1:
     cdef size_t filled = 0
     cdef Py_ssize_t count = 1
     cdef int failure
@@ -199,12 +236,18 @@ cdef class BlockReader(Run):
         free(self.block.data)
 
     cdef int advance(self) except -1:
-        if unlikely(self.at == self.end) and not self.load():
-            return 0
-        read_record(self.at, &self.record)
-        if unlikely(<Py_ssize_t>(self.record.key_size + self.record.values_size) > self.end - self.record.key):
-            self.damaged("a record overruns its block")
-        self.at = self.record.values + self.record.values_size
+        while True:
+            if unlikely(self.at == self.end) and not self.load():
+                return 0
+            read_record(self.at, &self.record)
+            if unlikely(<Py_ssize_t>(self.record.key_size + self.record.values_size) > self.end - self.record.key):
+                self.damaged("a record overruns its block")
+            self.at = self.record.values + self.record.values_size
+            if not unlikely(self.record.key_size | self.record.count == 0):
+                break
+            if self.classes is None:
+                self.classes = set()
+            define(self.record.values, self.record.values_size, self.classes)
         prefetch(self.at + 64)
         prefetch(self.at + 128)
         return 1
@@ -260,19 +303,15 @@ cdef class BlockReader(Run):
 
 @cython.final
 cdef class SegmentReader(BlockReader):
-    """One segment in a file, written by map `source`. The file is open only from the first read to the last.
-
-    With `data`, the segment's bytes have been read already, and the file is not opened.
-    """
+    """One segment in a file, written by map `source`. The file is open only from the first read to the last."""
 
     cdef int fd
-    cdef bytes data
 
     def __cinit__(self):
         self.fd = -1
 
-    def __init__(self, path, int64_t offset, int64_t length, int source=-1, bytes data=None):
-        self.name, self.source, self.whole, self.data = path, source, True, data
+    def __init__(self, path, int64_t offset, int64_t length, int source=-1):
+        self.name, self.source, self.whole = path, source, True
         self.start = self.position = offset
         self.stop = offset + length
 
@@ -289,14 +328,10 @@ cdef class SegmentReader(BlockReader):
         return 0
 
     cdef Py_ssize_t read(self, uint8_t* to, size_t size) except -1:
-        if self.data is not None:
-            size = min(size, bytes_size(self.data) - (self.position - self.start))
-            memcpy(to, bytes_data(self.data) + (self.position - self.start), size)
-            return size
         try:
             if self.fd < 0:
                 self.fd = os.open(self.name, os.O_RDONLY)
-            return _read_at(self.fd, to, size, self.position)
+            return read_at(self.fd, to, size, self.position)
         except (CorruptError, FileNotFoundError) as error:
             self.damaged(str(error))
 

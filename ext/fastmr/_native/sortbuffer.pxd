@@ -27,7 +27,7 @@ cdef class SortBuffer:
     cdef int add(self, const Record* record) except -1
     cdef list sort(self)
     cdef int write(self, list ends, Joiner joiner, HeavyKeys heavy) except -1
-    cdef size_t first_from(self, bytes key) noexcept
+    cdef size_t first_from(self, bytes key, size_t low) noexcept
     cdef int write_range(self, size_t start, size_t end, Joiner joiner, HeavyKeys heavy) except -1
 
 

@@ -81,7 +81,10 @@ cdef class SortBuffer:
         self.ordered = ordered
         if not self.partitioner.per_record:
             sort_entries(ordered, entries, count, self.arena.data, True)
-            ends = [self.first_from(boundary) for boundary in self.partitioner.boundaries]
+            ends = []
+            for boundary in self.partitioner.boundaries:
+                start = self.first_from(boundary, start)
+                ends.append(start)
             return ends + [count] * (self.partitioner.count - len(ends))
 
         storage = bytearray(self.partitioner.count * sizeof(uint32_t))
@@ -101,14 +104,15 @@ cdef class SortBuffer:
             PyErr_CheckSignals()
         return [places[i] for i in range(self.partitioner.count)]
 
-    cdef size_t first_from(self, bytes key) noexcept:
+    cdef size_t first_from(self, bytes key, size_t low) noexcept:
+        """Looks near `low` first, in steps that double."""
         cdef Record record
-        cdef size_t middle, low = 0, high = self.count
+        cdef size_t middle, step = 1, high = self.count
         while low < high:
-            middle = (low + high) // 2
+            middle = min(low + step, (low + high) // 2)
             read_record(self.arena.data + self.ordered[middle].offset, &record)
             if compare(record.key, record.key_size, bytes_data(key), bytes_size(key)) < 0:
-                low = middle + 1
+                low, step = middle + 1, 2 * step
             else:
                 high = middle
         return low

@@ -41,6 +41,10 @@ cdef class Sink:
             key = read_key(bytes_data(encoded), bytes_size(encoded), False)
         return self.add(key, read_value(&cursor))
 
+    cdef int put_numbers(self, const uint8_t* keys, const uint8_t* values, bint real, size_t count) except -1:
+        """Take a column of int64 keys and one of int64 or `real` values, or return 0 to be given them row by row."""
+        return 0
+
     cdef int start_group(self, const uint8_t* encoded, size_t size, bint nested) except -1:
         """The pairs that follow come from reducing this key. Its bytes stay valid until the next call."""
         return 0

@@ -1,7 +1,7 @@
 cimport cython
 from libc.stdint cimport int64_t, uint8_t, uint32_t, uint64_t
 
-from fastmr._native.buffer cimport Buffer, Record, load_padded, multiply_fold, prefetch_far
+from fastmr._native.buffer cimport Buffer, Record
 from fastmr._native.combiner cimport Combiner, Fold
 from fastmr._native.spiller cimport Spiller
 
@@ -12,16 +12,15 @@ cdef enum:
 
 
 cdef struct Pending:  # a pair that waits for its batch
-    uint64_t head, neck  # the key's first 16 bytes
+    uint64_t head, neck  # the key's first 16 bytes; unless it is IN_PLACE, the table sets them
     uint8_t[16] value
     uint32_t start  # of key | spelling, if any | value, if any, in a buffer; or IN_PLACE, if all is in this struct
     uint32_t key_size, spelling_size, value_size
     uint32_t hash
+    uint32_t guess  # the place of what is probably its group, or 0
 
 
-cdef struct Slot:
-    uint32_t hash
-    uint32_t place  # of the group in the table's memory; 0 if free
+ctypedef uint32_t Slot  # 0 if free; else a group's place in units of 16 bytes, and then the top byte of its hash
 
 
 cdef struct Group:
@@ -67,20 +66,3 @@ cdef inline const uint8_t* key_of(const Pending* pair, const uint8_t* base) noex
 cdef inline const uint8_t* values_of(const Pending* pair, const uint8_t* base) noexcept:
     """With the spelling."""
     return <const uint8_t*>pair.value if pair.start == IN_PLACE else base + pair.start + pair.key_size
-
-
-cdef inline uint32_t hash_of(GroupTable table, const uint8_t* key, size_t size, uint64_t head, uint64_t neck) noexcept:
-    """`key` is read only past its first 16 bytes."""
-    cdef uint64_t state = multiply_fold(head ^ table.seed, neck ^ size ^ 0xA0761D6478BD642FULL)
-    cdef size_t at = 16
-    while at < size:
-        load_padded(key + at, size - at, &head, &neck)
-        state = multiply_fold(head ^ table.seed, neck ^ state ^ 0xA0761D6478BD642FULL)
-        at += 16
-    return (state * 0x9E3779B97F4A7C15ULL) >> 32
-
-
-cdef inline void announce(GroupTable table, Pending* pair, const uint8_t* key, size_t size) noexcept:
-    """Hash a pair that `absorb` is going to get, and start to fetch its slot."""
-    pair.hash = hash_of(table, key, size, pair.head, pair.neck)
-    prefetch_far(&table.slots[pair.hash & table.mask])

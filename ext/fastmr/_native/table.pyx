@@ -8,11 +8,21 @@ sort keeps values in input order. Pairs come in batches, so that their cache mis
 """
 
 cimport cython
-from libc.stdint cimport uint8_t, uint32_t
+from libc.stdint cimport uint8_t, uint32_t, uint64_t
 from libc.stdlib cimport free
 from libc.string cimport memcmp, memcpy, memset
 
-from fastmr._native.buffer cimport BLOCK_SIZE, SLACK, Record, append, copy_padded, prefetch
+from fastmr._native.buffer cimport (
+    BLOCK_SIZE,
+    SLACK,
+    Record,
+    append,
+    copy_padded,
+    likely,
+    load_padded,
+    multiply_fold,
+    prefetch,
+)
 from fastmr._native.combiner cimport NO_FOLD, Combiner, fold_into, start_total, write_total
 from fastmr._native.spiller cimport Spiller
 
@@ -24,6 +34,7 @@ cdef enum:
     FIRST_SLOTS = 1 << 14
     FULL_CHAIN = BLOCK_SIZE // 2
     AHEAD = 16
+    LARGEST = 1 << 28  # bytes that a slot can point into
 
 
 cdef inline size_t _group_size(size_t key_size) noexcept:
@@ -32,6 +43,35 @@ cdef inline size_t _group_size(size_t key_size) noexcept:
 
 cdef inline uint8_t* _data(Chain* chain) noexcept:
     return <uint8_t*>(chain + 1)
+
+
+cdef inline Slot _slot(uint32_t hash, size_t place) noexcept:
+    return place << 4 | hash >> 24
+
+
+cdef inline bint _may_hold(Slot slot, uint32_t hash) noexcept:
+    return slot & 0xFF == hash >> 24
+
+
+cdef inline size_t _place(Slot slot) noexcept:
+    return slot >> 8 << 4
+
+
+cdef inline uint32_t _hash(uint64_t seed, const uint8_t* key, size_t size, uint64_t head, uint64_t neck) noexcept:
+    """`key` is read only past its first 16 bytes."""
+    cdef uint64_t state = multiply_fold(head ^ seed, neck ^ size ^ 0xA0761D6478BD642FULL)
+    cdef size_t at = 16
+    while at < size:
+        load_padded(key + at, size - at, &head, &neck)
+        state = multiply_fold(head ^ seed, neck ^ state ^ 0xA0761D6478BD642FULL)
+        at += 16
+    return (state * 0x9E3779B97F4A7C15ULL) >> 32
+
+
+cdef inline bint _is_of(const Group* group, const Pending* pair, const uint8_t* base) noexcept:
+    return (group.head ^ pair.head) | (group.neck ^ pair.neck) | (group.key_size ^ pair.key_size) == 0 and (
+        pair.key_size <= 16 or memcmp(group + 1, base + pair.start + 16, pair.key_size - 16) == 0
+    )
 
 
 @cython.final
@@ -46,9 +86,10 @@ cdef class GroupTable:
 
     cdef void attach(self, uint8_t* memory, size_t size) noexcept:
         """Start empty in this memory, which is aligned and stays the table's until after the next `flush`."""
+        size = min(size, <size_t>LARGEST)
         self.memory, self.size, self.slots = memory, (size - SLACK) & ~<size_t>15, <Slot*>memory
-        self.most_slots = 8
-        while self.most_slots * sizeof(Slot) * 5 <= size:
+        self.most_slots = 16
+        while self.most_slots * sizeof(Slot) * 10 <= size:
             self.most_slots *= 2
         self.first_group = self.most_slots * sizeof(Slot)
         self.clear(min(self.most_slots, <size_t>FIRST_SLOTS))
@@ -60,44 +101,52 @@ cdef class GroupTable:
         self.count = self.seen = 0
 
     cdef Py_ssize_t absorb(self, const uint8_t* base, Pending* pairs, Py_ssize_t count) except -1:
-        """Take these announced pairs in order, until one does not fit. Returns how many were taken."""
+        """Take these pairs in order, until one does not fit. Returns how many were taken."""
+        cdef Slot* slots = self.slots
+        cdef uint8_t* memory = self.memory
+        cdef size_t place, mask = self.mask
+        cdef uint64_t seed = self.seed
+        cdef Fold fold = self.fold
         cdef Pending* pair
         cdef const uint8_t* value
-        cdef Slot* slot
         cdef Group* group
-        cdef size_t place
         cdef Py_ssize_t i
+        for i in range(count):
+            pair = &pairs[i]
+            if pair.start != IN_PLACE:
+                load_padded(base + pair.start, pair.key_size, &pair.head, &pair.neck)
+            pair.hash = _hash(seed, key_of(pair, base), pair.key_size, pair.head, pair.neck)
+            prefetch(&slots[pair.hash & mask])
         for i in range(count):  # a key's slot is most likely the first or the second that it could have
-            place = pairs[i].hash & self.mask
-            place = self.slots[(place + (self.slots[place].hash != pairs[i].hash)) & self.mask].place
-            prefetch(self.memory + place)
-            prefetch(self.memory + place + 16)
-        if self.fold == NO_FOLD:
-            for i in range(count):
-                group = <Group*>(self.memory + self.slots[pairs[i].hash & self.mask].place)
-                prefetch(self.memory + <uint32_t>group.number)
+            pair = &pairs[i]
+            place = (pair.hash + (not _may_hold(slots[pair.hash & mask], pair.hash))) & mask
+            pair.guess = _place(slots[place]) & -<size_t>_may_hold(slots[place], pair.hash)
+            prefetch(memory + pair.guess)
+            prefetch(memory + pair.guess + 16)
+        for i in range(count if fold == NO_FOLD else 0):
+            prefetch(memory + <uint32_t>(<Group*>(memory + pairs[i].guess)).number)
 
         for i in range(count):
             pair = &pairs[i]
-            place = pair.hash & self.mask
-            while True:
-                slot = &self.slots[place]
-                group = <Group*>(self.memory + slot.place)
-                if slot.place == 0 or (
-                    slot.hash == pair.hash
-                    and (group.head ^ pair.head) | (group.neck ^ pair.neck) | (group.key_size ^ pair.key_size) == 0
-                    and (pair.key_size <= 16 or memcmp(group + 1, base + pair.start + 16, pair.key_size - 16) == 0)
-                ):
-                    break
-                place = (place + 1) & self.mask
+            group = <Group*>(memory + pair.guess)
+            if not likely(pair.guess and _is_of(group, pair, base)):
+                place = pair.hash & self.mask
+                while slots[place]:
+                    group = <Group*>(memory + _place(slots[place]))
+                    if _may_hold(slots[place], pair.hash) and _is_of(group, pair, base):
+                        break
+                    place = (place + 1) & self.mask
+                if slots[place] == 0:
+                    if self.insert(&slots[place], base, pair):
+                        continue
+                    self.seen += i
+                    return i
             value = values_of(pair, base) + pair.spelling_size
-            if slot.place == 0:
-                if not self.insert(slot, base, pair):
-                    return i
-            elif not (group.state != CHAIN and fold_into(self.fold, &group.state, &group.number, value)):
+            if not (group.state != CHAIN and fold_into(fold, &group.state, &group.number, value)):
                 if pair.value_size and not self.extend(group, value, pair.value_size):
+                    self.seen += i
                     return i
-            self.seen += 1
+        self.seen += count
         return count
 
     cdef int insert(self, Slot* slot, const uint8_t* base, const Pending* pair) except -1:
@@ -107,7 +156,7 @@ cdef class GroupTable:
         cdef Group* group = <Group*>(self.memory + self.groups_end)
         cdef const uint8_t* value = values_of(pair, base)
         cdef Chain* chain
-        slot[0] = Slot(pair.hash, self.groups_end)
+        slot[0] = _slot(pair.hash, self.groups_end)
         self.groups_end += size
         group.key_size, group.head, group.neck = pair.key_size, pair.head, pair.neck
         if pair.key_size > 16:
@@ -124,23 +173,21 @@ cdef class GroupTable:
 
     cdef void grow(self) noexcept:
         cdef size_t slots = min(4 * (self.mask + 1), self.most_slots), place, i, at = self.first_group
-        cdef Slot[AHEAD] queue
-        cdef Slot slot
+        cdef uint32_t[AHEAD] hashes, places
         cdef Group* group
         memset(self.slots, 0, slots * sizeof(Slot))
         self.mask = slots - 1
         for i in range(self.count + AHEAD):
             if i >= AHEAD:
-                slot = queue[i % AHEAD]
-                place = slot.hash & self.mask
-                while self.slots[place].place:
+                place = hashes[i % AHEAD] & self.mask
+                while self.slots[place]:
                     place = (place + 1) & self.mask
-                self.slots[place] = slot
+                self.slots[place] = _slot(hashes[i % AHEAD], places[i % AHEAD])
             if i < self.count:
                 group = <Group*>(self.memory + at)
-                slot = Slot(hash_of(self, <uint8_t*>group + 16, group.key_size, group.head, group.neck), at)
-                queue[i % AHEAD] = slot
-                prefetch(&self.slots[slot.hash & self.mask])
+                hashes[i % AHEAD] = _hash(self.seed, <uint8_t*>group + 16, group.key_size, group.head, group.neck)
+                places[i % AHEAD] = at
+                prefetch(&self.slots[hashes[i % AHEAD] & self.mask])
                 at += _group_size(group.key_size)
 
     cdef Chain* new_chain(self, size_t capacity) noexcept:

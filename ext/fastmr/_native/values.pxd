@@ -3,7 +3,6 @@ from libc.stdint cimport int16_t, int32_t, int64_t, uint8_t
 from fastmr._native.buffer cimport (
     Buffer,
     append,
-    append_byte,
     double_bits,
     load32,
     load64,
@@ -29,6 +28,19 @@ cdef enum:  # the first byte of a value
     VALUE_DICT = 12
     VALUE_SPELLING = 13  # not a value: the value after it is how the key was spelled
     VALUE_IN_KEY = 14  # stands for what the record's key holds
+    VALUE_OBJECT = 15  # an instance of a class that classes.pyx takes apart
+    VALUE_SET = 16
+    VALUE_FROZENSET = 17
+    VALUE_LARGE_INT = 18  # from here on, those of scalars.pyx
+    VALUE_DATE = 19
+    VALUE_TIME = 20
+    VALUE_DATETIME = 21
+    VALUE_DURATION = 22
+    VALUE_DECIMAL = 23
+    VALUE_UUID = 24
+    VALUE_PATH = 25
+    VALUE_NUMPY = 26
+    VALUE_ARRAY = 27
     VALUE_SMALL = 0x80  # plus an int from 0 to 127
 
 
@@ -40,6 +52,7 @@ cdef struct Cursor:  # borrows bytes that are followed by SLACK readable ones
 cdef int write_value(Buffer* out, object value, object dumps) except -1
 cdef object read_value(Cursor* cursor)
 cdef int skip_value(Cursor* cursor) except -1
+cdef int next_class(Cursor* cursor) except -1
 
 
 cdef inline int write_int_value(Buffer* out, int64_t number) except -1:
@@ -72,15 +85,17 @@ cdef inline int peek_int(const uint8_t* at, int64_t* number) noexcept nogil:
 
 
 cdef inline int write_float_value(Buffer* out, double number) except -1:
-    append_byte(out, VALUE_FLOAT)
-    store64(reserve(out, 8), double_bits(number))
-    out.size += 8
+    cdef uint8_t* to = reserve(out, 9)
+    to[0] = VALUE_FLOAT
+    store64(to + 1, double_bits(number))
+    out.size += 9
     return 0
 
 
 cdef inline int write_count(Buffer* out, uint8_t tag, size_t count) except -1:
-    append_byte(out, tag)
-    out.size = write_varint(reserve(out, 10), count) - out.data
+    cdef uint8_t* to = reserve(out, 11)
+    to[0] = tag
+    out.size = write_varint(to + 1, count) - out.data
     return 0
 
 

@@ -6,10 +6,22 @@ from typing import Any
 import numpy as np
 import pyarrow as pa
 
-from fastmr._native.columns import Column, FloatColumn, IntColumn, ObjectColumn, StringColumn, TupleColumn
+from fastmr._native.columns import (
+    Column,
+    ConstantColumn,
+    DictColumn,
+    FloatColumn,
+    IntColumn,
+    ListColumn,
+    ObjectColumn,
+    StringColumn,
+    TupleColumn,
+)
 from fastmr._native.heavy import describe
 from fastmr.errors import UsageError
 from fastmr.formats.from_arrow import to_list
+
+_MOST_LEVELS = 8  # of nested columns; what lies deeper goes as objects, whose depth the value codec limits
 
 
 def pair_columns(result: Any) -> tuple[Column, Column]:
@@ -44,17 +56,19 @@ def _sizes(thing: Any) -> set[int]:
     return {len(thing)}
 
 
-def _column(thing: Any, size: int, key: bool) -> Column:
+def _column(thing: Any, size: int, key: bool, depth: int = 0) -> Column:
     if isinstance(thing, pa.Scalar):
-        return _arrow_column(pa.repeat(thing, size), key)
+        return _arrow_column(pa.repeat(thing, size), key, depth)
     if isinstance(thing, np.generic):
         return ObjectColumn(_numpy_items(np.array([thing])) * size)
     if isinstance(thing, (pa.RecordBatch, pa.Table)):
         thing = tuple(thing.columns)
     if isinstance(thing, tuple) and thing:
-        return TupleColumn([_column(part, size, key) for part in thing])
+        return TupleColumn([_column(part, size, key, depth + 1) for part in thing])
     if type(thing) is int and abs(thing) < 1 << 63:
         return IntColumn(np.full(size, thing, np.int64))
+    if thing is None or type(thing) in (bool, float, str, bytes):
+        return ConstantColumn(thing, size)
     if _is_constant(thing) or isinstance(thing, tuple):
         return ObjectColumn([thing] * size)
     if isinstance(thing, np.ndarray):
@@ -62,7 +76,7 @@ def _column(thing: Any, size: int, key: bool) -> Column:
     if hasattr(thing, "__arrow_c_stream__"):  # chunked arrays, and the series of pandas and Polars
         chunks = pa.chunked_array(thing)
         thing = chunks.chunk(0) if chunks.num_chunks == 1 else chunks.combine_chunks()
-    return _arrow_column(thing, key) if isinstance(thing, pa.Array) else ObjectColumn(list(thing))
+    return _arrow_column(thing, key, depth) if isinstance(thing, pa.Array) else ObjectColumn(list(thing))
 
 
 def _numpy_column(array: np.ndarray[Any, Any]) -> Column:
@@ -84,7 +98,7 @@ def _numpy_items(array: np.ndarray[Any, Any]) -> list[Any]:
     return [array[row] if type(item) is int else item for row, item in enumerate(items)]
 
 
-def _arrow_column(array: pa.Array, key: bool) -> Column:
+def _arrow_column(array: pa.Array, key: bool, depth: int) -> Column:
     if pa.types.is_dictionary(array.type):
         array = array.dictionary_decode()
     kind = array.type
@@ -99,7 +113,18 @@ def _arrow_column(array: pa.Array, key: bool) -> Column:
         array = array.cast(pa.large_string() if text else pa.large_binary())
         return StringColumn(_words(array, array.type, 1), array.buffers()[2] or b"", text, _nulls(array))
     if pa.types.is_struct(kind) and key and kind.num_fields:
-        return TupleColumn([_arrow_column(field, key) for field in array.flatten()])
+        return TupleColumn([_arrow_column(field, key, depth + 1) for field in array.flatten()])
+    if pa.types.is_struct(kind) and not array.null_count and depth < _MOST_LEVELS:
+        names = [field.name for field in kind]
+        if 0 < len(names) == len(set(names)):
+            return DictColumn(names, [_arrow_column(field, key, depth + 1) for field in array.flatten()])
+    if (pa.types.is_list(kind) or pa.types.is_large_list(kind)) and not key and depth < _MOST_LEVELS:
+        offsets = np.frombuffer(
+            array.buffers()[1], "i4" if pa.types.is_list(kind) else "i8", array.offset + len(array) + 1
+        )
+        first, last = int(offsets[array.offset]), int(offsets[-1])
+        items = _arrow_column(array.values[first:last], key, depth + 1)
+        return ListColumn(offsets[array.offset :].astype(np.int64) - first, items, _nulls(array))
     return ObjectColumn(to_list(array))
 
 

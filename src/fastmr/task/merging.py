@@ -15,6 +15,7 @@ from fastmr._native.combiner import Combiner
 from fastmr._native.heavy import HeavyKeys
 from fastmr._native.joiner import Joiner
 from fastmr._native.merge import MAX_RUNS, Merger, join_segment, write_segment
+from fastmr._native.resorted import Resorted
 from fastmr._native.runfile import BLOCK_BYTES, RunWriter, SegmentReader, segment_range
 from fastmr._native.streams import Run
 from fastmr.task.spec import Segment
@@ -24,6 +25,11 @@ T = TypeVar("T")
 _FILES_IN_USE = 40  # by the interpreter, the worker and the user's code
 _READER_BYTES = 512
 _ONE_BLOCK = BLOCK_BYTES // 2  # a segment this small is read at once, and keeps no file open
+
+
+def _reader(segment: Segment) -> SegmentReader | Resorted:
+    path, offset, length, source, records = segment
+    return SegmentReader(path, offset, length, source) if records is None else Resorted(records, length, source)
 
 
 class Merges:
@@ -37,7 +43,7 @@ class Merges:
         self._fan_in = min(fan_in or MAX_RUNS, MAX_RUNS)
         limit = resource.getrlimit(resource.RLIMIT_NOFILE)[0]
         self._open_files = 1 << 20 if limit == resource.RLIM_INFINITY else max(2, (limit - _FILES_IN_USE) // 2)
-        self._readers: list[SegmentReader] = []
+        self._readers: list[SegmentReader | Resorted] = []
         self._writer: RunWriter | None = None
 
     @property
@@ -97,7 +103,7 @@ class Merges:
 
     @contextmanager
     def _open(self, segments: Sequence[Segment]) -> Iterator[Run]:
-        readers = self._readers = [SegmentReader(*segment) for segment in segments if segment.length]
+        readers = self._readers = [_reader(segment) for segment in segments if segment.length]
         try:
             yield readers[0] if len(readers) == 1 else Merger(readers)
         finally:

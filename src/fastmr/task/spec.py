@@ -83,7 +83,7 @@ class Segment(NamedTuple):
     source: int = -1
     """The map that wrote it."""
     data: bytes | None = None
-    """Its bytes, if they have been read already."""
+    """The records of tiny segments from this map and the next ones, if they have been read and checked already."""
 
 
 class Workplace(Protocol):

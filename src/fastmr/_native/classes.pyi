@@ -1,0 +1,6 @@
+from collections.abc import Callable
+from typing import Any
+
+class Pickling:
+    def __init__(self, dumps: Callable[[Any], bytes]) -> None: ...
+    def __call__(self, value: Any) -> bytes: ...

@@ -1,0 +1,1 @@
+# Only other native modules call this one, through exactkeys.pxd.

@@ -1,0 +1,6 @@
+from fastmr._native.streams import Run
+
+class Resorted(Run):
+    consumed: int
+    def __init__(self, records: bytes, length: int, source: int = -1) -> None: ...
+    def close(self) -> None: ...
