@@ -1,13 +1,20 @@
 import math
 import random
+import runpy
+from datetime import date
 from itertools import pairwise
 from pathlib import Path
 
 import numpy as np
 import pytest
+from support.model import in_order
 
 import fastmr
 from fastmr import jobs
+from fastmr.jobs import link_blocks, page_rank
+from fastmr.task import batch_reducing
+
+EXAMPLE = runpy.run_path(str(Path(__file__).parents[2] / "examples" / "pagerank.py"))
 
 
 def edge_text(edges):
@@ -19,7 +26,7 @@ def flood(edges):
     for one, other in edges:
         merged = groups[one] | groups[other]
         groups.update(dict.fromkeys(merged, merged))
-    return {vertex: min(group, key=lambda v: (isinstance(v, str), v)) for vertex, group in groups.items()}
+    return {vertex: min(group, key=in_order) for vertex, group in groups.items()}
 
 
 def test_components_of_a_weighted_edge_list_with_its_vertex_list(answer, write):
@@ -88,3 +95,74 @@ def test_pagerank_converges_to_the_solution_of_its_equations(answer, write):
 def test_pagerank_refuses_settings_that_never_end(answer, write, setting):
     with pytest.raises(fastmr.UsageError, match=next(iter(setting))):
         answer(jobs.pagerank, write("edges", "1 2\n"), **setting)
+
+
+@pytest.fixture
+def small_blocks(monkeypatch):
+    """So that a small graph has hubs, and many batches, pieces and blocks."""
+    monkeypatch.setattr(batch_reducing, "BATCH_BYTES", 500)
+    monkeypatch.setattr(batch_reducing, "GROUP_BYTES", 600)
+    for name, value in ("BLOCK_BITS", 5), ("PLACE_MASK", 31), ("PIECE", 10):
+        monkeypatch.setattr(link_blocks, name, value)
+    monkeypatch.setattr(page_rank, "BLOCK_BITS", 5)
+
+
+def graph_with_hubs(spell, links):
+    chance = random.Random(links)
+    edges = [(chance.randrange(200), chance.randrange(220)) for _ in range(links)]
+    edges += [(5, n) for n in range(100)] * 2 + [(n, 170) for n in range(100)] + edges[:20]
+    chance.shuffle(edges)
+    return [(spell(source), spell(target)) for source, target in edges]
+
+
+SPELLINGS = {"numbers": lambda n: n * 10**12, "names": "v{}".format, "both": lambda n: f"v{n}" if n % 40 == 9 else n}
+
+
+@pytest.mark.parametrize(("kind", "links"), [("numbers", 60), ("numbers", 900), ("names", 900), ("both", 200)])
+def test_blocks_give_the_ranks_of_the_plain_example(answer, write, small_blocks, kind, links):
+    edges = write("edges", edge_text(graph_with_hubs(SPELLINGS[kind], links)))
+    settings = {"damping": 0.5, "tolerance": 1e-3, "reducers": 2}
+    ranks, plain = answer(jobs.pagerank, edges, **settings), answer(EXAMPLE["pagerank"], edges, **settings)
+    assert ranks == pytest.approx(plain, rel=1e-8)
+    assert list(ranks) == list(plain)
+    assert answer(jobs.pagerank, edges, memory="64KB", **settings) == ranks
+
+
+@pytest.mark.parametrize("kind", SPELLINGS)
+def test_components_with_hubs_in_small_batches(answer, write, small_blocks, kind):
+    edges = graph_with_hubs(SPELLINGS[kind], 90)
+    assert answer(jobs.components, write("edges", edge_text(edges)), reducers=2) == flood(edges)
+
+
+def stored(pairs, folder):
+    job = fastmr.Job(lambda _, pair: [pair])
+    return job.run(fastmr.Items(pairs), folder, output_format="pairs", inline=True, reducers=0, fsync=False)
+
+
+@pytest.mark.parametrize(
+    "spell",
+    [lambda n: (n % 3, f"v{n}"), lambda n: [n + 0.5, 2**70 + n, date.fromordinal(n + 1), b"%d" % n, (n,)][n % 5]],
+    ids=["tuples", "any"],
+)
+def test_any_key_is_a_vertex_of_typed_pairs(answer, write, tmp_path, spell):
+    numbered = graph_with_hubs(int, 60)
+    edges = [(spell(source), spell(target)) for source, target in numbered]
+    graph, lone = stored(edges, tmp_path / "graph"), stored([(spell(999), "any value")], tmp_path / "lone")
+    found = answer(jobs.components, graph, vertices=fastmr.Pairs(lone.files))
+    assert repr(sorted(found.items(), key=in_order)) == repr(
+        sorted(flood([*edges, (spell(999),) * 2]).items(), key=in_order)
+    )
+    ranks = answer(jobs.pagerank, write("edges", edge_text(numbered)), iterations=2)
+    typed = answer(jobs.pagerank, fastmr.Pairs(graph.files), iterations=2)
+    assert typed == pytest.approx({spell(vertex): rank for vertex, rank in ranks.items()})
+
+
+@pytest.mark.parametrize(("pair", "message"), [((1, None), "two vertices"), ((1, math.nan), "equal to itself")])
+def test_a_missing_vertex_in_typed_pairs_is_refused(answer, tmp_path, pair, message):
+    with pytest.raises(fastmr.Error, match=message):
+        answer(jobs.components, stored([pair], tmp_path / "graph"), scratch=tmp_path / "scratch")
+
+
+def test_a_result_in_text_is_an_edge_list(answer, tmp_path):
+    edges = fastmr.Job(lambda _, n: [(n, n + 1)]).run(fastmr.Items([5]), tmp_path / "edges", inline=True)
+    assert answer(jobs.components, edges) == {5: 5, 6: 5}

@@ -13,7 +13,7 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 import fastmr
-from fastmr.jobs.arrays import string_bounds, take, to_arrow, to_numpy
+from fastmr.jobs.arrays import Numbers, last_words, padded_text, take, to_arrow, to_numpy
 from fastmr.jobs.edge_lists import Edge, Vertex, checked_edge, data_rows, edge_list, first_fields, numbered_lines
 from fastmr.jobs.file_kinds import holds_pairs
 
@@ -54,29 +54,33 @@ def link_lines(link: Link, lines: pa.RecordBatch) -> Iterator[Edge]:
 
 def split_numbers(lines: pa.StringArray, mark: str) -> list[Any] | None:
     """None unless each line starts with two numbers that fit in 64 bits, and have no sign or leading zero."""
-    bounds = string_bounds(lines)
-    starts, ends = bounds[:-1] - bounds[0], bounds[1:] - bounds[0]
-    text = np.append(np.frombuffer(lines.buffers()[2], np.uint8)[bounds[0] : bounds[-1]], np.zeros(2, np.uint8))
-    breaks = np.flatnonzero(text - ord("0") > 9)
-    first = np.arange(len(lines)) if len(breaks) == len(lines) + 2 else np.searchsorted(breaks, starts)
-    middles, stops = breaks[first], np.minimum(breaks[first + 1], ends)
-    if not ((starts < middles) & (middles + 1 < stops) & (text[middles] == ord(mark))).all():
+    bounds, text = padded_text(lines, 24)
+    starts, ends = bounds[:-1], bounds[1:]
+    breaks = np.flatnonzero(text[bounds[0] : bounds[-1] + 2] - ord("0") > 9) + bounds[0]
+    if len(breaks) == len(lines) + 2:  # one in each line, or the test below fails
+        middles, stops = breaks[:-2], ends
+    else:
+        first = np.searchsorted(breaks, starts)
+        middles, stops = breaks.take(first), np.minimum(breaks.take(first + 1), ends)
+    if not ((starts < middles) & (middles + 1 < stops) & (text.take(middles) == ord(mark))).all():
         return None
-    if not ((stops == ends) | (text[stops] == ord(mark))).all():
+    if not ((stops == ends) | (text.take(stops) == ord(mark))).all():
         return None
-    numbers = []
-    for start, stop in (starts, middles), (middles + 1, stops):
-        if (stop - start)[text[start] == ord("0")].max(initial=1) > 1:
-            return None
-        # Every second string of this array is a number. The text between those counts as null.
-        offsets = np.stack([start, stop], axis=1, dtype=np.int32)
-        buffers = [pa.py_buffer(part) for part in (b"\x55" * (len(lines) // 4 + 1), offsets, text)]
-        try:
-            parsed = pa.Array.from_buffers(pa.string(), offsets.size - 1, buffers).cast(pa.int64())
-        except pa.ArrowInvalid:
-            return None
-        numbers.append(to_arrow(np.frombuffer(parsed.buffers()[1], np.int64, len(parsed))[::2]))
-    return numbers
+    numbers = [whole_numbers(text, starts, middles), whole_numbers(text, middles + 1, stops)]
+    return None if any(each is None for each in numbers) else numbers
+
+
+def whole_numbers(text: Numbers, starts: Numbers, stops: Numbers) -> pa.Array | None:
+    """From stretches of digits. It adds up eight digits at a time, in pairs, then fours, then eights."""
+    sizes = stops - starts
+    if sizes.max() > 19 or ((sizes > 1) & (text.take(starts) == ord("0"))).any():
+        return None
+    numbers = np.zeros(len(sizes), np.uint64)
+    for place, digits in enumerate(last_words(text, stops, sizes, 19)):
+        digits = (digits & 0x0F0F0F0F0F0F0F0F) * (10 << 8 | 1) >> 8
+        digits = (digits & 0x00FF00FF00FF00FF) * (100 << 16 | 1) >> 16
+        numbers += ((digits & 0x0000FFFF0000FFFF) * (10_000 << 32 | 1) >> 32) * 10 ** (8 * place)
+    return None if numbers.max() >> 63 else to_arrow(numbers.view(np.int64))
 
 
 def split_names(lines: pa.StringArray, delimiter: str | None) -> list[Any] | None:

@@ -8,7 +8,7 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from fastmr.jobs.arrays import Numbers, string_bounds, take, to_numpy
+from fastmr.jobs.arrays import Numbers, last_words, padded_text, take, to_numpy
 from fastmr.jobs.tables import python_keys
 
 FACTOR = np.uint64(0x9E3779B97F4A7C15)
@@ -59,19 +59,15 @@ def hashes_of(keys: pa.Array) -> Numbers:
     """Of ints, or of strings by their length and their last bytes. A null gets any."""
     if keys.type == pa.int64():
         return mixed(np.frombuffer(keys.buffers()[1] or b"", np.uint64, len(keys), 8 * keys.offset))
-    bounds = string_bounds(keys).astype(np.int64)
-    text = bytes(HASHED_BYTES + 8) + bytes(memoryview(keys.buffers()[2] or b"")[bounds[0] : bounds[-1]])
-    words = np.ndarray(len(text) - 7, "<u8", text, strides=1)
-    sizes, ends = np.diff(bounds), bounds[1:] - bounds[0] + HASHED_BYTES
-    hashes = sizes.view(np.uint64).copy()
-    for back in range(0, min(sizes.max(initial=0), HASHED_BYTES), 8):
-        spare_bits = (8 * np.clip(back + 8 - sizes, 0, 8)).view(np.uint64)
-        hashes += mixed(words[ends - back] >> spare_bits) * np.uint64(back + 1)  # A word past the string adds 0.
+    bounds, text = padded_text(keys, HASHED_BYTES)
+    sizes = np.diff(bounds)
+    hashes = sizes.astype(np.uint64)
+    for place, words in enumerate(last_words(text, bounds[1:], sizes, HASHED_BYTES)):
+        hashes += mixed(words) * (2 * place + 1)  # A word from before the string adds 0.
     return mixed(hashes)
 
 
 def mixed(words: Numbers) -> Numbers:
-    words = words * FACTOR
-    words ^= words >> np.uint64(32)
-    words *= FACTOR
+    for _ in range(2):
+        words = (words ^ words >> 32) * FACTOR
     return words

@@ -3,13 +3,14 @@
 Each reducer numbers its vertices in key order, and cuts them into blocks. A pair's key is then (block, kind), and its
 value is one piece of what the block has of that kind. No piece grows with the graph, or with a vertex's links.
 
-    DEGREES, RANKS, NAMES    for each vertex in turn
-    a block's number         the links into that block, as two rows: the places of their sources, and of their targets
+    DEGREES, RANKS      for each vertex in turn, as the bytes of 64-bit floats
+    NAMES               a list of the vertices themselves
+    a block's number    links into that block: the places of their sources, then of their targets, as 32-bit ints
 """
 
 from collections.abc import Iterable, Iterator
 from dataclasses import dataclass
-from itertools import groupby, pairwise
+from itertools import groupby
 from typing import Any
 
 import numpy as np
@@ -22,6 +23,7 @@ from fastmr.jobs.edge_lists import Edge, Vertex
 
 DEGREES, SHARES, RANKS, NAMES = range(-4, 0)
 BLOCK_BITS = 20
+PLACE_MASK = (1 << BLOCK_BITS) - 1
 TASK_SHIFT = 40
 """A vertex's number is its reducer's, shifted by this, plus its place among that reducer's vertices."""
 PIECE = 1 << 15
@@ -96,35 +98,43 @@ class Pack:
         sources, targets = owners(groups["values"]), to_numpy(groups["values"].values)
         wanted = targets != NO_LINK
         wanted[1:] &= (targets[1:] != targets[:-1]) | (sources[1:] != sources[:-1])
-        degrees = np.bincount(sources[wanted], minlength=groups.num_rows)
-        pieces += self.pieces(groups["key"].to_pylist(), degrees, self.first + sources[wanted], targets[wanted])
+        links = np.flatnonzero(wanted)
+        sources, targets = sources.take(links), targets.take(links)
+        degrees = np.bincount(sources, minlength=groups.num_rows)
+        pieces += self.pieces(groups["key"].to_pylist(), degrees, self.first + sources, targets)
         return [key for key, _ in pieces], [piece for _, piece in pieces]
 
     def pieces(self, names: list[Vertex], degrees: Numbers, sources: Numbers, targets: Numbers) -> Iterator[Piece]:
         """For the next vertices, and for any links."""
         fastmr.counter("pagerank.vertices").add(len(names))
         fastmr.counter("pagerank.links").add(len(sources))
-        for block, rows in self.by_block(self.first + np.arange(len(names))):
-            for piece in cut(rows):
-                yield (block, DEGREES), degrees[piece]
-                yield (block, RANKS), np.ones(len(piece))
-                yield (block, NAMES), names[piece[0] : piece[-1] + 1]
+        for block, rows in self.stretches(self.first + np.arange(len(names))):
+            yield from (((block, DEGREES), piece.tobytes()) for piece in cut(degrees[rows].astype(float)))
+            yield from (((block, RANKS), piece.tobytes()) for piece in cut(np.ones(len(degrees[rows]))))
+            yield from (((block, NAMES), piece) for piece in cut(names[rows]))
         self.first += len(names)
-        places = np.array([sources, targets], np.uint32) & (1 << BLOCK_BITS) - 1
-        for block, rows in self.by_block(sources):
-            for target_block, into in self.by_block(targets[rows]):
-                yield from (((block, target_block), places.take(piece, axis=1)) for piece in cut(rows[into]))
+        for block, rows in self.stretches(sources):
+            places = np.array([sources[rows], targets[rows]], np.uint32) & PLACE_MASK
+            blocks = self.block_of(targets[rows])
+            order = np.argsort(blocks.astype(np.min_scalar_type(blocks.max())), kind="stable")
+            for target_block, into in enumerate(np.split(order, np.bincount(blocks).cumsum())):
+                yield from (((block, target_block), places.take(piece, axis=1).tobytes()) for piece in cut(into))
 
-    def by_block(self, numbers: Numbers) -> Iterator[tuple[int, Numbers]]:
-        """Each block with the rows that are in it. A block's number modulo `parts` is its reducer's."""
-        blocks = ((numbers & (1 << TASK_SHIFT) - 1) >> BLOCK_BITS) * self.parts + (numbers >> TASK_SHIFT)
-        rows = np.argsort(blocks.astype(np.min_scalar_type(blocks.max(initial=0))), kind="stable")
-        ends = np.cumsum(np.bincount(blocks)).tolist()
-        return ((block, rows[start:end]) for block, (start, end) in enumerate(pairwise([0, *ends])) if end > start)
+    def block_of(self, numbers: Any) -> Any:
+        """A block's number modulo `parts` is its reducer's."""
+        return ((numbers & (1 << TASK_SHIFT) - 1) >> BLOCK_BITS) * self.parts + (numbers >> TASK_SHIFT)
+
+    def stretches(self, numbers: Numbers) -> Iterator[tuple[int, slice]]:
+        """For ascending numbers: each block, with the rows that are in it."""
+        start = 0
+        while start < len(numbers):
+            end = int(np.searchsorted(numbers, numbers[start] | PLACE_MASK, "right"))
+            yield self.block_of(int(numbers[start])), slice(start, end)
+            start = end
 
 
-def cut(array: Numbers) -> Iterator[Numbers]:
-    return (array[start : start + PIECE] for start in range(0, len(array), PIECE))
+def cut(items: Any) -> Iterator[Any]:
+    return (items[start : start + PIECE] for start in range(0, len(items), PIECE))
 
 
 def link_blocks(pipeline: fastmr.Pipeline, edges: Any, vertices: Any, undirected: bool) -> tuple[fastmr.Result, int]:

@@ -7,6 +7,7 @@ whole graph that a step needs travel in counters, as whole multiples of 1 / UNIT
 
 from collections.abc import Iterable, Iterator
 from dataclasses import dataclass
+from itertools import chain
 from math import ceil, log
 from typing import Any
 
@@ -17,7 +18,19 @@ from fastmr.jobs.arrays import Numbers
 from fastmr.jobs.link_blocks import BLOCK_BITS, DEGREES, NAMES, RANKS, SHARES, Piece, cut, link_blocks
 
 UNIT = 2**30
-SHARE = np.dtype([("place", "<u4"), ("amount", "<f8")])
+
+
+def joined(pieces: Iterable[bytes]) -> Numbers:
+    return np.frombuffer(b"".join(pieces))
+
+
+def pack_shares(places: Numbers, amounts: Numbers) -> bytes:
+    return amounts.tobytes() + places.astype(np.uint32).tobytes()
+
+
+def unpack_shares(piece: bytes) -> tuple[Numbers, Numbers]:
+    count = len(piece) // 12
+    return np.frombuffer(piece, np.uint32, count, 8 * count).astype(np.intp), np.frombuffer(piece, float, count)
 
 
 @dataclass
@@ -31,11 +44,11 @@ class Gather:
     def __call__(self, key: tuple[int, int], pieces: Iterator[Any]) -> Iterable[Any] | None:
         block, kind = key
         if kind == DEGREES:
-            self.degrees = np.concatenate(list(pieces))
+            self.degrees = joined(pieces)
             self.received = np.zeros(len(self.degrees))
         elif kind == SHARES:
             for piece in pieces:
-                np.add.at(self.received, piece["place"], piece["amount"].copy())
+                np.add.at(self.received, *unpack_shares(piece))
         elif kind == RANKS:
             self.ranks = self.base + self.damping * self.received
             return self.update(block, pieces)
@@ -43,14 +56,13 @@ class Gather:
             return self.emit(kind, pieces)
         return None
 
-    def update(self, block: int, old_ranks: Iterator[Numbers]) -> Iterable[Piece]:
+    def update(self, block: int, old_ranks: Iterator[bytes]) -> Iterable[Piece]:
         return ()
 
     def emit(self, kind: int, names: Iterator[Any]) -> Iterator[Any]:
         """(vertex, rank)."""
-        ranks = (rank for piece in cut(self.ranks / self.vertices) for rank in piece.tolist())
-        for piece in names:
-            yield from zip(piece, ranks, strict=False)
+        ranks = chain.from_iterable(piece.tolist() for piece in cut(self.ranks / self.vertices))
+        return zip(chain.from_iterable(names), ranks, strict=True)
 
 
 @dataclass
@@ -59,24 +71,22 @@ class Step(Gather):
 
     dense: bool
 
-    def update(self, block: int, old_ranks: Iterator[Numbers]) -> Iterable[Piece]:
-        change = np.abs(self.ranks - np.concatenate(list(old_ranks))).sum()
+    def update(self, block: int, old_ranks: Iterator[bytes]) -> Iterable[Piece]:
+        change = np.abs(self.ranks - joined(old_ranks)).sum()
         fastmr.counter("pagerank.change").add(round(change * UNIT))
         fastmr.counter("pagerank.dangling").add(round(self.ranks[self.degrees == 0].sum() * UNIT))
         self.shares = self.ranks / np.maximum(self.degrees, 1)
-        return (((block, RANKS), piece) for piece in cut(self.ranks))
+        return (((block, RANKS), piece.tobytes()) for piece in cut(self.ranks))
 
     def emit(self, kind: int, links: Iterator[Any]) -> Iterator[Piece]:
-        sent = ((targets, self.shares.take(sources)) for sources, targets in links)
+        places = (np.frombuffer(piece, np.uint32).astype(np.intp).reshape(2, -1) for piece in links)
+        sent = ((targets, self.shares.take(sources)) for sources, targets in places)
         if self.dense:
             sums = np.zeros(min(self.vertices, 1 << BLOCK_BITS))
             for targets, amounts in sent:
                 np.add.at(sums, targets, amounts)
-            sent = ((targets, sums[targets]) for targets in cut(np.flatnonzero(sums != 0)))
-        for targets, amounts in sent:
-            piece = np.empty(len(targets), SHARE)
-            piece["place"], piece["amount"] = targets, amounts
-            yield (kind, SHARES), piece
+            sent = ((targets, sums.take(targets)) for targets in cut(np.flatnonzero(sums != 0)))
+        return (((kind, SHARES), pack_shares(*shares)) for shares in sent)
 
 
 def for_steps(key: tuple[int, int], piece: Any) -> list[Piece]:
