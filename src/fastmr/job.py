@@ -4,7 +4,7 @@ from collections.abc import Callable, Iterator
 from typing import TYPE_CHECKING, Any
 
 from fastmr.errors import UsageError
-from fastmr.task.spec import Mapped, check_functions
+from fastmr.task.spec import Mapped, TaskMapper, check_functions
 
 if TYPE_CHECKING:
     from fastmr.result import Result
@@ -22,7 +22,9 @@ class Job:
     total_order: the parts, concatenated, are in key order.
     sort_values: each key's values arrive sorted, not in input order.
     batch_mapper(batch), in place of `mapper`, takes a `pyarrow.RecordBatch` and returns columns (keys, values).
+    task_mapper(records), in place of `mapper`, takes an iterator of one task's (key, value) records.
     batch_reducer(batch) takes whole groups, as the columns `key` and `values`, and returns columns (keys, values).
+    task_mapper(records), in place of `mapper`, takes an iterator of one task's (key, value) records.
     A `reducer` beside it gets the groups that fit no batch.
     """
 
@@ -37,15 +39,14 @@ class Job:
         sort_values: bool = False,
         batch_mapper: Callable[..., Any] | None = None,
         batch_reducer: Callable[..., Any] | None = None,
+        task_mapper: Callable[..., Any] | None = None,
         name: str | None = None,
     ) -> None:
-        check_functions(
-            mapper=mapper, reducer=reducer, combiner=combiner, partitioner=partitioner, batch_mapper=batch_mapper
-        )
-        check_functions(batch_reducer=batch_reducer)
+        check_functions(mapper=mapper, batch_mapper=batch_mapper, task_mapper=task_mapper)
+        check_functions(reducer=reducer, batch_reducer=batch_reducer, combiner=combiner, partitioner=partitioner)
         if total_order and partitioner is not None:
             raise UsageError("total_order chooses the partitions itself. Leave out either it or the partitioner.")
-        self.mapper = mapper
+        self.mapper = mapper if task_mapper is None else TaskMapper(task_mapper)
         self.reducer = reducer
         self.combiner = combiner
         self.partitioner = partitioner
@@ -53,7 +54,7 @@ class Job:
         self.sort_values = bool(sort_values)
         self.batch_mapper = batch_mapper
         self.batch_reducer = batch_reducer
-        self.name = _name_from(mapper, batch_mapper, reducer, batch_reducer) if name is None else str(name)
+        self.name = _name_from(mapper, batch_mapper, task_mapper, reducer, batch_reducer) if name is None else str(name)
 
     def run(self, input: Any, output: Any, **options: Any) -> "Result":
         """Write the job's result to the folder `output`. docs/api.md lists the options.

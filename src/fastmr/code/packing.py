@@ -16,7 +16,7 @@ from fastmr.code.walk import TABLE_BYTES, Walk, settings
 from fastmr.errors import UsageError
 from fastmr.formats.files import FileInput
 from fastmr.formats.items import Items
-from fastmr.task.spec import Program
+from fastmr.task.spec import Program, TaskMapper
 
 __all__ = ["Contents", "Packed", "dumps", "pack"]
 
@@ -80,6 +80,7 @@ class Packed:
             tables = self._blob(pickled(pickler.tables)) if pickler.tables else None
         except Exception as error:
             roles = [("mapper", source.mapper) for source in program.sources]
+            roles = [(role, each.function if isinstance(each, TaskMapper) else each) for role, each in roles]
             roles += [("input", source.input) for source in program.sources]
             roles += [(role, getattr(program, role)) for role in (*ROLES, "output")]
             for role, thing in roles:

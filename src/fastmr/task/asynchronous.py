@@ -6,7 +6,7 @@ from functools import partial
 from types import AsyncGeneratorType, CoroutineType
 from typing import Any
 
-from fastmr.task.spec import Program
+from fastmr.task.spec import Program, TaskMapper
 
 _ASYNC_FLAGS = 0x80 | 0x200  # inspect.CO_COROUTINE | inspect.CO_ASYNC_GENERATOR
 
@@ -17,6 +17,8 @@ def make_synchronous(program: Program, stack: ExitStack) -> None:
 
     def wrapped(function: Any) -> Any:
         nonlocal runner
+        if isinstance(function, TaskMapper):
+            return TaskMapper(wrapped(function.function))
         if not any(map(_is_async, [function, *(getattr(function, name, None) for name in ("setup", "teardown"))])):
             return function
         if runner is None:

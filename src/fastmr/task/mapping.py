@@ -3,9 +3,9 @@
 import builtins
 import os
 import pickle
-from collections.abc import Iterable
+from collections.abc import Generator, Iterable
 from contextlib import closing
-from itertools import chain, groupby
+from itertools import groupby
 from time import perf_counter
 from typing import Any
 
@@ -19,11 +19,11 @@ from fastmr._native.records import FixedRecords
 from fastmr._native.runfile import index_size
 from fastmr._native.sortbuffer import Arena
 from fastmr._native.spiller import Spiller
-from fastmr._native.streams import IterableSource
+from fastmr._native.streams import IterableSource, emit
 from fastmr._native.streams import Source as Records
 from fastmr.errors import UsageError
 from fastmr.formats.base import Split
-from fastmr.task.spec import MAP_OUTPUT, Done, Source
+from fastmr.task.spec import MAP_OUTPUT, Done, Source, TaskMapper
 from fastmr.task.work import MERGE_SHARE, Work, in_use
 
 _LARGEST_ARENA = 512 << 20  # sorting more at once is no faster
@@ -33,6 +33,10 @@ _idle_arenas: list[Arena] = []
 
 def is_fold(function: Any) -> bool:
     return any(function is fold for fold in _FOLDS)
+
+
+def _as_records(given: Iterable[Any]) -> Records:
+    return given if isinstance(given, Records) else IterableSource(given)
 
 
 class Reading(Work):
@@ -52,27 +56,65 @@ class Reading(Work):
         for index, own in groupby(splits, lambda entry: entry[0]):
             source, own_splits = self.program.sources[index], [split for _, split in own]
             self.context.path = own_splits[0].path or None
-            with in_use(source.mapper, self.sink):
-                for split in chain.from_iterable(map(source.input._parts, own_splits)):
-                    self.context.path = split.path or None
-                    self._read_split(source, split)
+            parts = (part for split in own_splits for part in source.input._parts(split))
+            if isinstance(source.mapper, TaskMapper):
+                with in_use(source.mapper.function, self.sink), closing(parts):
+                    self._map_task(source, parts)
+            else:
+                with in_use(source.mapper, self.sink):
+                    for split in parts:
+                        self._read_split(source, split)
 
     def _read_split(self, source: Source, split: Split) -> None:
+        self.context.path = split.path or None
         if source.batched:
             from fastmr.task.batches import map_batches
 
             self._current = source, split, None
             map_batches(self, source.input.batches(split), source.mapper)
+            self._passed_split(source, split, 0)
         else:
-            given = self._records(source, split)
-            with closing(given if isinstance(given, Records) else IterableSource(given)) as records:
+            with closing(_as_records(self._records(source, split))) as records:
                 self._current = source, split, records
                 self._map(records, source.mapper)
-            self._current = None
-            self.input_records += records.records
+            self._passed_split(source, split, records.records)
+
+    def _passed_split(self, source: Source, split: Split, records: int) -> None:
         self._current = None
+        self.input_records += records
         self._input_bytes += source.input._bytes_read(split) if hasattr(source.input, "_bytes_read") else split.size
         self._passed += split.size
+
+    def _map_task(self, source: Source, splits: Iterable[Split]) -> None:
+        from fastmr._native.feeding import TaskRecords
+
+        first, opened = self.guard.ordinal + 1, self._opened(source, splits)
+        records = TaskRecords(opened, self.guard, self.skipper.trial_end(first))
+        raised = None
+        with closing(opened), closing(records):
+            try:
+                emit(source.mapper.function(records), self.sink)
+            except BaseException as error:
+                raised = error
+            records.close()
+            if records.failure or (raised and self.sink.broken):
+                raise records.failure or raised  # type: ignore[misc]
+            self.skipper.narrow(first, self.guard.ordinal + 1, raised)
+            if raised:
+                if self._current and (latest := self._current[2]) and self.guard.ordinal >= first:
+                    self.place = self.locate(latest.key, latest.value)[0]
+                raise raised
+
+    def _opened(self, source: Source, splits: Iterable[Split]) -> Generator[Records, None, None]:
+        """A split that the function leaves unfinished counts with all its bytes, and the records that it took."""
+        for split in splits:
+            self.context.path = split.path or None
+            with closing(_as_records(source.input.read(split))) as records:
+                self._current = source, split, records
+                try:
+                    yield records
+                finally:
+                    self._passed_split(source, split, records.records)
 
     def _records(self, source: Source, split: Split) -> Iterable[Any]:
         # A subclass that redefines `read` must be asked, and a record that is skipped is reported whole.

@@ -8,7 +8,7 @@ from collections.abc import Iterable
 
 from fastmr._native.sampler import Sampler
 from fastmr.task.mapping import Reading
-from fastmr.task.spec import Done
+from fastmr.task.spec import Done, TaskMapper
 
 _KEYS_PER_PARTITION = 400
 _KEYS_PER_WINDOW = 16
@@ -33,9 +33,11 @@ class Sample(Reading):
         total = self._size
         chosen = []
         for index, split in self.splits:
-            input = self.program.sources[index].input
+            input, mapper, _ = self.program.sources[index]
             count = max(4, keys * split.size // max(1, total) // _KEYS_PER_WINDOW)
-            windows = input._windows(split, count) if hasattr(input, "_windows") else None
+            # A task mapper may rely on its records being all there, and in a row.
+            seeks = hasattr(input, "_windows") and not isinstance(mapper, TaskMapper)
+            windows = input._windows(split, count) if seeks else None  # type: ignore[attr-defined]
             chosen += [(index, window) for window in windows or [split]]
         self.read(chosen)
         scale = max(1, total) / max(1, sum(split.size for _, split in chosen))

@@ -11,13 +11,24 @@ from fastmr.formats.base import Input, Output
 Kind = Literal["sample", "map", "reduce"]
 
 
+class TaskMapper:
+    """Stands as the mapper of a job whose `function` takes all of a task's records at once."""
+
+    def __init__(self, function: Any) -> None:
+        self.function = function
+
+    def __call__(self, key: Any, value: Any) -> Any:
+        """Map one record as if it were a whole task."""
+        return self.function(iter([(key, value)]))
+
+
 class Mapped:
     """An input with a mapper of its own. A job's input may be a list of these; their values arrive in that order."""
 
-    def __init__(self, input: Any, mapper: Any = None, *, batch_mapper: Any = None) -> None:
-        check_functions(mapper=mapper, batch_mapper=batch_mapper)
+    def __init__(self, input: Any, mapper: Any = None, *, batch_mapper: Any = None, task_mapper: Any = None) -> None:
+        check_functions(mapper=mapper, batch_mapper=batch_mapper, task_mapper=task_mapper)
         self.input = input
-        self.mapper = mapper
+        self.mapper = mapper if task_mapper is None else TaskMapper(task_mapper)
         self.batch_mapper = batch_mapper
 
 
@@ -28,8 +39,9 @@ def check_functions(**functions: Any) -> None:
             raise UsageError(f"The {role} must be a function or an object with __call__, not {function!r:.80}.")
         if isinstance(function, type) and any("__call__" in vars(base) for base in function.__mro__):
             raise UsageError(f"The {role} is the class {function.__name__}. Pass an instance: {function.__name__}().")
-    if functions.get("mapper") is not None and functions.get("batch_mapper") is not None:
-        raise UsageError("Give either a mapper or a batch_mapper, not both.")
+    given = [role for role in ("mapper", "batch_mapper", "task_mapper") if functions.get(role) is not None]
+    if len(given) > 1:
+        raise UsageError(f"Give either a {given[0]} or a {given[1]}, not both.")
 
 
 class Source(NamedTuple):

@@ -1,0 +1,13 @@
+from collections.abc import Iterator
+from typing import Any, Self
+
+from fastmr._native.guard import Guard
+from fastmr._native.streams import Source
+
+class TaskRecords:
+    exhausted: bool
+    failure: BaseException | None
+    def __init__(self, sources: Iterator[Source], guard: Guard, stop: int = -1) -> None: ...
+    def __iter__(self) -> Self: ...
+    def __next__(self) -> tuple[Any, Any]: ...
+    def close(self) -> None: ...
