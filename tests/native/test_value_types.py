@@ -138,8 +138,9 @@ def test_what_comes_back_is_whole():
 @pytest.mark.parametrize("size", [5, 50])
 def test_a_set_has_one_encoding(size):
     members = [1024 * number for number in range(size)]  # which collide, so that their order follows their arrival
-    assert list(set(members)) != list(set(members[::-1]))
-    assert encode_value(set(members)) == encode_value(set(members[::-1]))
+    backwards = members[::-1]
+    assert list(set(members)) != list(set(backwards))
+    assert encode_value(set(members)) == encode_value(set(backwards))
     assert decode_value(encode_value(set(members))) == set(members)
 
 
