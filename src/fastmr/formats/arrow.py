@@ -2,6 +2,7 @@
 
 from collections.abc import Generator, Iterable, Iterator, Mapping, Sequence
 from datetime import date, datetime
+from itertools import pairwise
 from sys import getsizeof
 from typing import Any
 
@@ -83,8 +84,12 @@ def _gathered(placed: Iterator[Placed]) -> Iterator[Placed]:
 def _joined(placed: list[Placed]) -> Placed:
     if len(placed) == 1:
         return placed[0]
-    positions: Any = np.concatenate([positions for positions, _ in placed]).astype(np.int64, copy=False)
-    return positions.data, pa.concat_batches([batch for _, batch in placed])
+    rows = pa.concat_batches([batch for _, batch in placed])
+    parts: list[Any] = [positions for positions, _ in placed]
+    if all(isinstance(part, range) for part in parts) and all(a.stop == b.start for a, b in pairwise(parts)):
+        return range(parts[0].start, parts[-1].stop), rows
+    positions: Any = np.concatenate(parts).astype(np.int64, copy=False)
+    return positions.data, rows
 
 
 def placed_dicts(placed: Iterable[Placed], path: str) -> DictRecords:

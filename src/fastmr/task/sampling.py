@@ -13,6 +13,7 @@ from fastmr.task.spec import Done, TaskMapper
 _KEYS_PER_PARTITION = 400
 _KEYS_PER_WINDOW = 16
 _MOST_KEYS = 400_000
+_AMPLE_KEYS = 100_000  # from here on, a quarter as many do for each partition
 
 
 def plan(map_count: int, reducers: int) -> dict[int, int]:
@@ -20,7 +21,8 @@ def plan(map_count: int, reducers: int) -> dict[int, int]:
     if reducers < 2 or map_count == 0:
         return {}
     tasks = min(map_count, max(16, min(4 * reducers, 512), reducers // 2))
-    keys = max(_KEYS_PER_WINDOW, min(_KEYS_PER_PARTITION * reducers, _MOST_KEYS) // tasks)
+    wanted = _KEYS_PER_PARTITION * reducers
+    keys = max(_KEYS_PER_WINDOW, min(wanted, max(_AMPLE_KEYS, wanted // 4), _MOST_KEYS) // tasks)
     return {(2 * task + 1) * map_count // (2 * tasks): keys for task in range(tasks)}
 
 
