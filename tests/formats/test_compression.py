@@ -22,7 +22,7 @@ def test_concatenated_members_are_all_read(tmp_path, suffix):
     noise = random.Random(1).randbytes(300_000).hex()
     members = [b"one\ntw", b"", b"o\n", f"{noise}\n".encode(), b"three"]
     path = saved(tmp_path, f"in.{suffix.upper()}", b"".join(map(COMPRESS[suffix], members)))
-    assert pairs_of(fastmr.Text(path), 5) == [(0, "one"), (4, "two"), (8, noise), (600_009, "three")]
+    assert pairs_of(fastmr.Text(path), 100_000) == [(0, "one"), (4, "two"), (8, noise), (600_009, "three")]
 
 
 @every_codec
@@ -53,7 +53,7 @@ def test_a_job_counts_the_bytes_of_the_content(tmp_path, kind):
 @every_codec
 def test_content_is_streamed(tmp_path, suffix):
     text = fastmr.Text(saved(tmp_path, f"in.{suffix}", COMPRESS[suffix]((b"x" * 999 + b"\n") * 1000) * 40))
-    (split,) = text.splits(1)
+    (split,) = text.splits(1 << 30)
     tracemalloc.start()
     try:
         assert sum(1 for _ in text.read(split)) == 40_000

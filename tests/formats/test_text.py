@@ -72,14 +72,6 @@ def test_a_partial_record_is_refused_with_its_offset(tmp_path, name, content):
         pairs_of(fastmr.Records(saved(tmp_path, name, content), size=3, key_size=1))
 
 
-def test_sampling_windows_are_aligned_and_spread(tmp_path):
-    records = fastmr.Records(saved(tmp_path, "in", bytes(1_000_000)))
-    split = list(records.splits(500_000))[1]
-    windows = records._windows(split, 10)
-    assert [window.start for window in windows] == list(range(500_000, 1_000_000, 50_000))
-    assert {len(list(records.read(window))) for window in windows} == {81}
-
-
 def test_whole_files(tmp_path):
     packed = gzip.compress(b"inside")
     paths = [str(saved(tmp_path, *file)) for file in [("a", b"\0\xff\n"), ("b", b""), ("c.gz", packed)]]

@@ -7,7 +7,7 @@ import io
 import os
 import signal
 import time
-from collections.abc import Collection, Iterable
+from collections.abc import Collection, Iterable, Iterator
 from typing import IO, Any, cast
 
 import fastmr
@@ -36,9 +36,9 @@ class DeadlyRecords(fastmr.Records):
             os.kill(os.getpid(), signal.SIGKILL)
         return super().read(split)
 
-    def _windows(self, split: fastmr.Split, count: int) -> list[fastmr.Split]:
+    def _windows(self, split: fastmr.Split, windows: Any) -> Iterator[fastmr.Split]:
         """Marked, because a task that only samples looks like a map from inside."""
-        return [window._replace(detail=_SAMPLED) for window in super()._windows(split, count) or [split]]
+        return (window._replace(detail=_SAMPLED) for window in super()._windows(split, windows))
 
 
 class SlowDiskOutput(fastmr.RawOutput):

@@ -1,6 +1,6 @@
 """What an input and an output must offer. Format objects are pickled and sent to every worker."""
 
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from typing import IO, TYPE_CHECKING, Any, NamedTuple, Protocol
 
 if TYPE_CHECKING:
@@ -19,6 +19,15 @@ class Split(NamedTuple):
     """Roughly the bytes it holds. Small splits share a task; one with no size or no path gets its own."""
     detail: Any = None
     """Anything picklable that `read` needs."""
+
+
+class Rows(NamedTuple):
+    """How to find where a record starts, for a format in which not every line starts one."""
+
+    kind: str
+    """Equal if the answers are."""
+    find: Callable[[IO[bytes], int, int], int]
+    """(content, an earlier answer, an offset) -> the least offset from there whose next line starts a record."""
 
 
 class Input:

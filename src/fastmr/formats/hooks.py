@@ -15,6 +15,12 @@ bad_record: ContextVar[Callable[[str, int, bytes, str], None] | None] = ContextV
 scratch: ContextVar[str | None] = ContextVar("scratch", default=None)
 """A folder for temporary files."""
 
+shared_scratch: ContextVar[str | None] = ContextVar("shared_scratch", default=None)
+"""A folder that the round's attempts on this host share, and that is removed with the round."""
+
+memory: ContextVar[int] = ContextVar("memory", default=128 << 20)
+"""Bytes that the attempt's buffers may take."""
+
 
 def temporary_file() -> IO[bytes]:
     """A file in the attempt's scratch folder that is gone once closed."""

@@ -120,9 +120,6 @@ class JsonLines(LineInput):
             defaults=partition_values(split.path, None, self._partitions),
         )
 
-    def _windows(self, split: Split, count: int) -> list[Split] | None:
-        return self._spread_windows(split, count)
-
 
 def _parse_unusual(kind: Any, path: str, offset: int, line: bytes) -> list[Any]:
     """Beyond strict JSON, real files have byte-order marks, and the NaN and lone surrogates that `json` writes."""

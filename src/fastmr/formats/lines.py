@@ -11,7 +11,7 @@ from typing import IO, Any
 from fastmr._native.lines import LineBlocks
 from fastmr.errors import InputError, UsageError
 from fastmr.formats import signatures
-from fastmr.formats.base import Split
+from fastmr.formats.base import Rows, Split
 from fastmr.formats.files import FileInput, Paths
 from fastmr.formats.streams import Converted
 from fastmr.sizes import parse_size
@@ -43,8 +43,13 @@ class LineInput(FileInput):
         except (LookupError, TypeError) as error:
             raise UsageError(f"{error}. Use Python's names, such as encoding='cp1252' and errors='replace'.") from None
 
-    def _splittable(self, path: str) -> bool:
+    @property
+    def _splittable(self) -> bool:  # type: ignore[override]
         return self._transcode is None
+
+    @property
+    def _starts_anywhere(self) -> bool:  # type: ignore[override]
+        return self._splittable
 
     def _expect(self, head: bytes, path: str) -> None:
         super()._expect(head, path)
@@ -56,11 +61,11 @@ class LineInput(FileInput):
             cure = "Convert it to UTF-8, as with iconv" if self._binary else f"Pass encoding={wide!r}"
             raise InputError(f"{path} is {wide[:6].upper()} text. {cure}.")
 
-    def _line_blocks(self, split: Split) -> LineBlocks:
-        stream, end = self._open(split)
+    def _line_blocks(self, split: Split, rows: Rows | None = None) -> LineBlocks:
+        stream, start, end = self._open_rows(split, rows)
         if self._transcode:
             stream = io.BufferedReader(_Transcoded(stream, self._transcode, self._errors, split.path))
-        return LineBlocks(stream, split.path, split.start, end, self._max_record_size)
+        return LineBlocks(stream, split.path, start, end, self._max_record_size)
 
 
 def _single_byte(encoding: str) -> bool:

@@ -12,7 +12,7 @@ from fastmr.formats.files import MAX_RECORD_SIZE, FileInfo, FileInput, Paths, wh
 class Records(FileInput):
     """Records of `size` bytes as (the first `key_size` bytes, the rest)."""
 
-    _unpacks = True
+    _unpacks = _starts_anywhere = True
 
     def __init__(self, paths: Paths, size: int = 100, key_size: int = 10, *, filesystem: Any = None) -> None:
         super().__init__(paths, filesystem)
@@ -34,6 +34,3 @@ class Records(FileInput):
                 "The file is cut short, or its records have another size."
             )
         return super()._split_file(file, split_size)
-
-    def _windows(self, split: Split, count: int) -> list[Split] | None:
-        return self._spread_windows(split, count)

@@ -36,7 +36,7 @@ class _Borrowed(io.RawIOBase):
         return int(self._stream.tell())
 
 
-def borrowed(stream: IO[bytes]) -> IO[bytes]:
+def borrowed(stream: IO[bytes] | io.RawIOBase) -> IO[bytes]:
     """`stream`, for code that closes what it is given: closing the result leaves `stream` open."""
     return cast(IO[bytes], _Borrowed(stream))
 

@@ -71,9 +71,6 @@ class Text(LineInput):
                     yield offset, text
                 offset += len(line)
 
-    def _windows(self, split: Split, count: int) -> list[Split] | None:
-        return self._spread_windows(split, count)
-
 
 class TextOutput(CompressibleOutput):
     """`key<TAB>value` lines."""

@@ -101,6 +101,8 @@ def _run_pass(work: Work) -> Done:
         stack.enter_context(entered(work.context))
         stack.callback(hooks.open_input.reset, hooks.open_input.set(workplace.open_input))
         stack.callback(hooks.scratch.reset, hooks.scratch.set(workplace.folder))
+        stack.callback(hooks.shared_scratch.reset, hooks.shared_scratch.set(os.path.dirname(workplace.folder)))
+        stack.callback(hooks.memory.reset, hooks.memory.set(workplace.memory))
         stack.callback(hooks.bad_record.reset, hooks.bad_record.set(skipper.unreadable if skipper.limit else None))
         if work.program.profile:
             from cProfile import Profile

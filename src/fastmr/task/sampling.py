@@ -5,14 +5,24 @@ All of it is seeded, so the same input gives the same parts on every run.
 
 from collections import defaultdict
 from collections.abc import Iterable
+from random import Random
+from typing import Any
 
 from fastmr._native.sampler import Sampler
+from fastmr.formats.base import Split
+from fastmr.formats.windows import Windows
 from fastmr.task.mapping import Reading
-from fastmr.task.spec import Done, TaskMapper
+from fastmr.task.spec import Done, Source, TaskMapper
 
 _KEYS_PER_PARTITION = 400
-_KEYS_PER_WINDOW = 16
-_MOST_KEYS = 400_000
+_KEYS_PER_WINDOW = 8
+_LEAST_WINDOWS = 4
+_LARGEST_WINDOW = 4 << 10
+_ONE_IN = 32
+_EVERYTHING = 1 << 60
+_SHORTFALL = 4
+"""A sample may have this many times fewer records than the keys that are wanted before more is read."""
+_LEAST_KEYS, _MOST_KEYS = 16, 400_000
 _AMPLE_KEYS = 100_000  # from here on, a quarter as many do for each partition
 
 
@@ -22,31 +32,44 @@ def plan(map_count: int, reducers: int) -> dict[int, int]:
         return {}
     tasks = min(map_count, max(16, min(4 * reducers, 512), reducers // 2))
     wanted = _KEYS_PER_PARTITION * reducers
-    keys = max(_KEYS_PER_WINDOW, min(wanted, max(_AMPLE_KEYS, wanted // 4), _MOST_KEYS) // tasks)
+    keys = max(_LEAST_KEYS, min(wanted, max(_AMPLE_KEYS, wanted // 4), _MOST_KEYS) // tasks)
     return {(2 * task + 1) * map_count // (2 * tasks): keys for task in range(tasks)}
 
 
 class Sample(Reading):
-    """Maps a few windows of each split where the input can seek, and all of it otherwise."""
+    """Maps a few percent of the splits, in windows, if their formats can start anywhere, and all of them otherwise."""
+
+    _windows: Windows
 
     def run(self) -> Done:
-        keys = self.task.sample_records
-        sampler = self.sink = Sampler(keys, self.task.index, self.program.sort_values)
-        total = self._size
-        chosen = []
-        for index, split in self.splits:
-            input, mapper, _ = self.program.sources[index]
-            count = max(4, keys * split.size // max(1, total) // _KEYS_PER_WINDOW)
-            # A task mapper may rely on its records being all there, and in a row.
-            seeks = hasattr(input, "_windows") and not isinstance(mapper, TaskMapper)
-            windows = input._windows(split, count) if seeks else None  # type: ignore[attr-defined]
-            chosen += [(index, window) for window in windows or [split]]
-        self.read(chosen)
-        scale = max(1, total) / max(1, sum(split.size for _, split in chosen))
-        return Done(sample=[(key, scale * sampler.records / len(sampler.keys)) for key in sampler.keys])
+        keys, sources = self.task.sample_records, [self.program.sources[index] for index, _ in self.splits]
+        count = max(keys // _KEYS_PER_WINDOW, _LEAST_WINDOWS)
+        out_of = max(_ONE_IN, self._size // (count * _LARGEST_WINDOW))
+        if not all(map(_has_windows, sources)):
+            out_of = 1
+        while True:
+            size = max(self._size // (count * out_of), 1) if out_of > 1 else _EVERYTHING
+            self._windows = Windows(size, out_of, Random(self.task.index))
+            sampler = self.sink = Sampler(keys, self.task.index, self.program.sort_values)
+            self.input_records = self._passed = 0
+            self.read(self.splits)
+            records = max(self.input_records, sampler.records)
+            if out_of == 1 or records >= keys // _SHORTFALL:
+                return Done(sample=[(key, out_of * sampler.records / len(sampler.keys)) for key in sampler.keys])
+            out_of = max(out_of * max(records, 1) * _SHORTFALL // (2 * keys), 1)  # The records are few, or long.
+
+    def _read_split(self, source: Source, split: Split) -> None:
+        input: Any = source.input
+        for window in input._windows(split, self._windows) if _has_windows(source) else [split]:
+            super()._read_split(source, window)
 
     def counters(self) -> dict[str, int]:
         return {}
+
+
+def _has_windows(source: Source) -> bool:
+    """A task mapper may rely on its records being all there, and in a row."""
+    return getattr(source.input, "_starts_anywhere", False) and not isinstance(source.mapper, TaskMapper)
 
 
 def boundaries(samples: Iterable[Iterable[tuple[bytes, float]]], reducers: int) -> list[bytes]:

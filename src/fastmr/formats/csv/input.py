@@ -9,11 +9,12 @@ from types import MappingProxyType
 from typing import TYPE_CHECKING, Any
 
 from fastmr.errors import UsageError
-from fastmr.formats.base import Pair, Split
+from fastmr.formats.base import Pair, Rows, Split
 from fastmr.formats.columns import all_found, name_list
 from fastmr.formats.compression import codec_of
 from fastmr.formats.files import MAX_RECORD_SIZE, WHOLE, FileInfo, Paths, whole_number
 from fastmr.formats.lines import LineInput
+from fastmr.formats.opening import Window
 from fastmr.formats.partitions import partition_values
 from fastmr.formats.stores import explained
 
@@ -23,6 +24,7 @@ if TYPE_CHECKING:
     from fastmr.formats.arrow import Placed
     from fastmr.formats.csv.header import Header
     from fastmr.formats.csv.rows import Block, Dialect
+    from fastmr.formats.windows import Windows
 
 
 def character(option: str, value: Any) -> str:
@@ -153,7 +155,7 @@ class Csv(LineInput):
     def _parse(self, split: Split, fields: Container[str] | None) -> Iterator["Placed"]:
         from fastmr.formats.csv.parsing import Parser
 
-        if header := self._header(split.path):
+        if header := split.detail.header if isinstance(split.detail, Window) else self._header(split.path):
             parser = Parser(
                 header,
                 self._conversion,
@@ -186,8 +188,18 @@ class Csv(LineInput):
     def _row_blocks(self, split: Split, dialect: "Dialect") -> Iterator["Block"]:
         from fastmr.formats.csv.rows import row_blocks
 
-        with closing(self._line_blocks(split)) as lines:
+        with closing(self._line_blocks(split, self._rows(split, dialect))) as lines:
             yield from row_blocks(lines, dialect, split.path, self._max_record_size)
+
+    def _rows(self, split: Split, dialect: "Dialect") -> Rows | None:
+        from fastmr.formats.csv.rows import row_start
+
+        find = partial(row_start, dialect=dialect, path=split.path, limit=self._max_record_size)
+        return Rows(repr(dialect), find) if dialect.quote else None
+
+    def _windows(self, split: Split, windows: "Windows") -> Iterator[Split]:
+        if header := self._header(split.path):
+            yield from self._row_windows(split, windows, self._rows(split, header.dialect), header)
 
     def _dialect(self, path: str) -> "Dialect":
         """As the options and the file's name have it. The top of the file may show another."""

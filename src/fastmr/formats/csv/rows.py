@@ -14,6 +14,7 @@ So the state at any line is known from the last run of the third kind, and plann
 import re
 from codecs import BOM_UTF8
 from collections.abc import Iterable, Iterator
+from functools import partial
 from typing import IO, NamedTuple
 
 import numpy as np
@@ -118,9 +119,7 @@ def row_blocks(lines: Iterable[tuple[int, bytes]], dialect: Dialect, path: str, 
 def row_starts(stream: IO[bytes], size: int, step: int, dialect: Dialect, path: str, limit: int) -> Iterator[int]:
     """0, then offsets about `step` apart. The first line at or after each starts a row."""
 
-    def lines(start: int, end: int | None) -> LineBlocks:
-        stream.seek(0)
-        return LineBlocks(borrowed(stream), path, start, end, limit)
+    lines = partial(_lines, stream, path, limit)
 
     def inside_at(known: int, end: int) -> bool:
         inside, window = False, 1 << 14
@@ -135,16 +134,31 @@ def row_starts(stream: IO[bytes], size: int, step: int, dialect: Dialect, path: 
             end, window = start, window * 16
         return inside
 
-    def next_row(start: int) -> int:
-        for offset, data in lines(start, None):
-            if len(ends := Block(offset, data, dialect, inside=True).unquoted(_LF)):
-                return offset + int(ends[0]) + 1
-            if offset - start > limit:
-                break
-        return size  # The quote is never closed, and the task that reaches it says where it opened.
-
     known = 0
     while known < size:
         yield known
         cut = known + step
-        known = next_row(cut) if cut < size and inside_at(known, cut) else cut
+        known = _next_row(lines(cut, None), dialect, cut + limit) if cut < size and inside_at(known, cut) else cut
+
+
+def row_start(stream: IO[bytes], known: int, cut: int, dialect: Dialect, path: str, limit: int) -> int:
+    """The same for one offset, `cut`, given an earlier one. This reads all between them, but only forward."""
+    inside = False
+    for offset, data in _lines(stream, path, limit, known, cut):
+        inside = Block(offset, data, dialect, inside).ends_inside
+    return _next_row(_lines(stream, path, limit, cut, None), dialect, cut + limit) if inside else cut
+
+
+def _lines(stream: IO[bytes], path: str, limit: int, start: int, end: int | None) -> LineBlocks:
+    stream.seek(0)
+    return LineBlocks(borrowed(stream), path, start, end, limit)
+
+
+def _next_row(lines: LineBlocks, dialect: Dialect, latest: int) -> int:
+    """After the row inside whose quotes the lines start."""
+    for offset, data in lines:
+        if len(ends := Block(offset, data, dialect, inside=True).unquoted(_LF)):
+            return offset + int(ends[0]) + 1
+        if offset > latest:
+            break
+    return 1 << 61  # The quote is never closed, and the task that reaches it says where it opened.

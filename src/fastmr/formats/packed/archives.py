@@ -12,8 +12,9 @@ from functools import partial
 from typing import IO, Any, NamedTuple
 
 from fastmr.errors import Error, InputError
-from fastmr.formats.decompressed import damaged
 from fastmr.formats.listing import is_bookkeeping
+from fastmr.formats.packed.content import Content, Decoder, damaged
+from fastmr.formats.packed.feed import PIECE, Point
 
 EVERY_MEMBER = range(1 << 62)
 _MANY_MEMBERS, _FEW_GROUPS = 10_000, 32
@@ -109,8 +110,12 @@ class Archive:
         return InputError(f"{self._path} holds {name}, which is a link or a device. Unpack the archive first.")
 
     def _open(self, open_member: Callable[[], IO[bytes]], path: str) -> IO[bytes]:
-        with self._explained(path):
-            return io.BufferedReader(_MemberStream(open_member(), partial(self._explained, path)))
+        def pieces() -> Iterator[bytes]:
+            with self._explained(path), open_member() as stream:
+                while piece := stream.read(PIECE):
+                    yield piece
+
+        return io.BufferedReader(_MemberContent(pieces))
 
     @contextmanager
     def _explained(self, path: str) -> Iterator[None]:
@@ -140,24 +145,9 @@ class _Watched:
             raise
 
 
-class _MemberStream(io.RawIOBase):
-    def __init__(self, stream: IO[bytes], explained: Callable[[], Any]) -> None:
-        self._stream, self._explained = stream, explained
+class _MemberContent(Content):
+    def __init__(self, pieces: Callable[[], Iterator[bytes]]) -> None:
+        self._pieces = pieces
 
-    def readable(self) -> bool:
-        return True
-
-    seekable = readable
-
-    def readinto(self, buffer: Any) -> int:
-        with self._explained():
-            data = self._stream.read(len(buffer))
-        memoryview(buffer).cast("B")[: len(data)] = data
-        return len(data)
-
-    def seek(self, offset: int, whence: int = 0) -> int:
-        with self._explained():
-            return self._stream.seek(offset, whence)
-
-    def tell(self) -> int:
-        return self._stream.tell()
+    def _restarted(self) -> Decoder:
+        return Decoder(self._pieces(), Point())
