@@ -202,6 +202,8 @@ def test_a_column_that_an_older_file_lacks_is_none(tmp_path):
 NOON = datetime(2024, 3, 14, 12)
 SPELLINGS = {
     int: {"+5": 5, "1.0": 1, "-2.00": -2, " 7 ": 7, "007": 7, "1.5": ..., "1.000": ..., "1e3": ..., "+-1": ...},
+    float: {"\N{MINUS SIGN}1.5": -1.5, "+.5": 0.5, "1E3": 1000, "1_0": ..., "$1": ...},
+    pa.decimal128(3, 1): {"1.50": Decimal("1.5"), "-7": Decimal(-7), "1.55": ..., "100": ...},
     bool: {"TRUE": True, "yes": True, "N": False, "0": False, "maybe": ...},
     date: {"2024/03/14": NOON.date(), "2024-03-14 00:00:00": NOON.date(), "2024-03-14 12:00": ..., "01/02/2024": ...},
     datetime: {

@@ -92,6 +92,27 @@ def test_json_scanner_builds_only_what_is_wanted():
     assert json_records(b'{"a":[1],"b":{"c":"\\n"},"d":1}', fields={"a"}) == [(0, {"a": [1]})]
 
 
+@pytest.mark.parametrize("seed", range(3))
+@pytest.mark.parametrize("kind", ["jsonl", "csv"])
+def test_a_dict_is_filled_again_only_if_that_cannot_be_seen(tmp_path, kind, seed):
+    chance = random.Random(seed)
+    names = ["abc"] * 20 + (["ab", "acb", "abcd"] if kind == "jsonl" else [])
+    rows = [dict.fromkeys(chance.choice(names), str(n)) for n in range(1000)]
+    if kind == "jsonl":
+        source = fastmr.JsonLines(saved(tmp_path, "in", "\n".join(map(json.dumps, rows))))
+    else:
+        source = fastmr.Csv(saved(tmp_path, "in", "a,b,c\n" + "\n".join(",".join(row.values()) for row in rows)))
+    changes = [dict.clear, dict.popitem, lambda row: row.update(a=row.pop("a")), lambda row: row.update(z=1)]
+    kept = []
+    for (_, row), expected in zip(source.read(*source.splits(1 << 20)), rows, strict=True):
+        assert repr(row) == repr(expected)
+        if chance.random() < 0.1:
+            kept.append((row.items(), expected.items()))
+        elif chance.random() < 0.1:
+            chance.choice(changes)(row)
+    assert all(items == expected for items, expected in kept)
+
+
 def test_json_scanner_past_its_limits():
     values = [{f"name {n}": n} for n in range(1500)] + [{"n" * 300: 1}, {"b": json.loads("[" * 50 + "]" * 50)}]
     data = "\n".join(map(json.dumps, values)).encode()

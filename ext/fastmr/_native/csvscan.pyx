@@ -43,6 +43,16 @@ cdef int _code(character) except -1:
     return NONE if character is None else ord(character)
 
 
+cdef ArrayBuilder _positions():
+    cdef ArrayBuilder builder = ArrayBuilder()
+    builder.start(INT)
+    return builder
+
+
+cdef bytes _packed(ArrayBuilder positions):
+    return positions.finish()[2][1]
+
+
 def follow_quotes(bytes data not None, dialect, bint inside):
     """Where the state changes, as int64s; closing quotes that text follows; the last state; whether any is certain.
 
@@ -55,9 +65,8 @@ def follow_quotes(bytes data not None, dialect, bint inside):
     cdef const uint8_t* start
     cdef const uint8_t* before
     cdef bint strip = dialect.strip, settled = False, opens, was_inside
-    cdef ArrayBuilder changes = ArrayBuilder()
+    cdef ArrayBuilder changes = _positions()
     cdef list misquoted = []
-    changes.start(INT)
     while quote != NONE:
         before = start = <const uint8_t*>memchr(at, quote, end - at)
         if start == NULL:
@@ -80,7 +89,47 @@ def follow_quotes(bytes data not None, dialect, bint inside):
             add_word(changes, start - first)
         if not inside and (was_inside or opens) and at < end and not _separates(at[0], delimiter):
             misquoted.append(start - first)
-    return changes.finish()[2][1], misquoted, inside, settled
+    return _packed(changes), misquoted, inside, settled
+
+
+cdef int _add_unquoted(ArrayBuilder found, bytes data, bytes changes, bint inside, int one, int other) except -1:
+    cdef const uint8_t* text = bytes_data(data)
+    cdef size_t at = 0, stop, change
+    for change in range(0, bytes_size(changes) + 1, 8):
+        stop = bytes_size(data)
+        if change + 8 <= bytes_size(changes):
+            stop = min(stop, load64(bytes_data(changes) + change))
+        while not inside and at < stop:
+            if text[at] == one or text[at] == other:
+                add_word(found, at)
+            at += 1
+        at, inside = stop, not inside
+    return 0
+
+
+def find_unquoted(bytes data not None, bytes changes not None, bint inside, uint8_t character):
+    """Where `character` stands outside quotes, as int64s. `changes` is from `follow_quotes`."""
+    cdef ArrayBuilder found = _positions()
+    _add_unquoted(found, data, changes, inside, character, character)
+    return _packed(found)
+
+
+def row_bounds(bytes data not None, bytes changes not None, bint inside):
+    """The start and the end of each row, as int64s."""
+    cdef ArrayBuilder ends = _positions(), bounds = _positions()
+    cdef const uint8_t* text = bytes_data(data)
+    cdef size_t start = 0, end, i
+    _add_unquoted(ends, data, changes, inside, LF, CR)
+    for i in range(ends.count):
+        end = load64(ends.values.data + 8 * i)
+        if end >= start:
+            add_word(bounds, start)
+            add_word(bounds, end)
+            start = end + 1 + (text[end] == CR and text[end + 1] == LF)
+    if start < bytes_size(data):
+        add_word(bounds, start)
+        add_word(bounds, bytes_size(data))
+    return _packed(bounds)
 
 
 cdef inline bint _separates(uint8_t byte, int delimiter) noexcept:
@@ -93,6 +142,7 @@ cdef class CsvScanner:
 
     cdef uint8_t delimiter, mark
     cdef int quote
+    cdef const uint8_t* end  # of the block that is being scanned
     cdef bytes treatments, header
     cdef list nulls, builders
     cdef ArrayBuilder offsets
@@ -113,7 +163,7 @@ cdef class CsvScanner:
         cdef uint8_t treatment
         if not is_utf8(at, end):
             return None
-        built = []
+        built, self.end = [], end
         self.offsets.start(INT)
         for builder, treatment in zip(self.builders, self.treatments):
             if treatment >= AS_TEXT:
@@ -130,7 +180,7 @@ cdef class CsvScanner:
             else:
                 add_word(self.offsets, offset + (row - first))
                 at = self.scan_row(row, end)
-        offsets, columns = self.offsets.finish()[2][1], [builder.finish() for builder in built]
+        offsets, columns = _packed(self.offsets), [builder.finish() for builder in built]
         return None if at == NULL else (offsets, columns)
 
     cdef inline bint is_header(self, const uint8_t* row, const uint8_t* end) noexcept:
@@ -180,7 +230,7 @@ cdef class CsvScanner:
             builder.add_null()
         elif treatment == AS_TEXT_OR_NULL:
             add_string(builder, start, stop - start)
-        elif scan_number(start, self.mark, &number) != stop:
+        elif scan_number(start, self.end, self.mark, &number) != stop:
             return 0
         elif treatment == AS_INT and to_int(&number, &whole):
             add_word(builder, whole)

@@ -5,8 +5,9 @@ eight bytes after that can be read.
 """
 
 cimport cython
-from cpython.dict cimport PyDict_Merge
+from cpython.dict cimport PyDict_Merge, PyDict_Next
 from cpython.object cimport PyObject
+from cpython.ref cimport _Py_REFCNT
 from libc.stdint cimport int64_t, uint8_t, uint64_t
 from libc.string cimport memchr, memcmp
 
@@ -76,15 +77,18 @@ cdef class JsonRecords(Source):
 
     cdef LineBlocks blocks
     cdef object decode, unusual, fields
-    cdef bint typed
+    cdef bint typed, reuses
     cdef dict defaults
     cdef const uint8_t* at
     cdef dict known  # lead -> Field
     cdef Field root
+    cdef object spare  # the record before the last
+    cdef int64_t misses
     cdef int rest, resting
 
     def __init__(self, LineBlocks blocks not None, decode, unusual, *, bint typed=False, fields=None, defaults=None):
         self.blocks, self.decode, self.unusual, self.typed, self.fields = blocks, decode, unusual, typed, fields
+        self.reuses = True
         self.defaults, self.known, self.root = defaults or None, {}, Field()
 
     cdef int advance(self) except -1:
@@ -100,7 +104,7 @@ cdef class JsonRecords(Source):
             if self.resting:
                 self.resting -= 1
             elif not self.typed:
-                if likely(self.scan()):
+                if likely(self.scan(self.reuses)):
                     self.rest = 0
                     break
                 self.resting, self.rest = self.rest, min(2 * self.rest + 1, LONGEST_REST)
@@ -119,13 +123,18 @@ cdef class JsonRecords(Source):
         self.records += 1
         return 1
 
-    cdef int scan(self) except -1:
+    cdef int scan(self, bint reuse) except -1:
         """Take the line at `at`, or return 0."""
         cdef const uint8_t* at = self.at
         cdef const uint8_t* start
         cdef PyObject* field = <PyObject*>self.root
         cdef PyObject* follower
-        cdef dict record = {}
+        cdef dict record
+        cdef Py_ssize_t place = 0
+        cdef PyObject* name = NULL
+        # Like `zip`, this fills an old record again if nothing else refers to it. It must have the line's names.
+        reuse = reuse and type(self.spare) is dict and _Py_REFCNT(<PyObject*>self.spare) == 1
+        record = self.spare if reuse else {}
         while True:
             follower = (<Field>field).follower
             if follower == NULL or not _leads(<Field>follower, at, self.blocks.limit):
@@ -141,6 +150,8 @@ cdef class JsonRecords(Source):
             if (<Field>field).name is None:
                 at = _skip_value(start, MOST_DEPTH)
             else:
+                if reuse and not (PyDict_Next(record, &place, &name, NULL) and <object>name is (<Field>field).name):
+                    return self.scan_anew()
                 at = _store_plain(start, record, (<Field>field).name)
                 if unlikely(at == NULL) and self.fields is not None:
                     at = self.store_decoded(start, record, (<Field>field).name)
@@ -149,8 +160,16 @@ cdef class JsonRecords(Source):
         at = _skip_space(start + 1)
         if at[0] != LF:
             return 0
-        self.at, self.value = at + 1, record
+        if reuse and PyDict_Next(record, &place, NULL, NULL):
+            return self.scan_anew()
+        self.at, self.spare, self.value = at + 1, self.value, record
         return 1
+
+    cdef int scan_anew(self) except -1:
+        """Lines that often differ in their names would be scanned twice."""
+        self.misses += 1
+        self.reuses = self.misses < 100 + self.records // 8
+        return self.scan(False)
 
     cdef PyObject* find_field(self, const uint8_t* start, uint8_t opening) except? NULL:
         cdef const uint8_t* name = _skip_space(start)
@@ -245,7 +264,7 @@ cdef int _escape_size(const uint8_t* at) noexcept:
 
 
 cdef inline const uint8_t* _scan_number(const uint8_t* at, Number* number) noexcept:
-    cdef const uint8_t* end = scan_number(at, ord("."), number)
+    cdef const uint8_t* end = scan_number(at, at + LONGEST_NUMBER, ord("."), number)  # no load starts past the LF
     if end == NULL or end - at > LONGEST_NUMBER:
         return NULL
     at += number.negative

@@ -1,12 +1,16 @@
 # Numbers and UTF-8, as the JSON and CSV scanners read them. All inline: there is no module.
 
 from libc.math cimport ldexp
-from libc.stdint cimport int64_t, uint8_t, uint64_t
+from libc.stdint cimport int64_t, uint8_t, uint32_t, uint64_t
 
-from fastmr._native.buffer cimport leading_zeros, likely, load64
+from fastmr._native.buffer cimport leading_zeros, likely, load64, trailing_zeros
 
 
 cdef extern from *:
+    """
+    static const uint32_t powers_of_ten[9] = {1, 10, 100, 1000, 10000, 100000, 1000000, 10000000, 100000000};
+    """
+    const uint32_t[9] powers_of_ten
     ctypedef unsigned long long uint128_t "unsigned __int128"
 
 
@@ -40,8 +44,23 @@ cdef inline bint is_digit(uint8_t byte) noexcept:
     return <uint8_t>(byte - 48) < 10
 
 
-cdef inline const uint8_t* add_digits(const uint8_t* at, uint64_t* digits) noexcept:
-    cdef uint64_t total = digits[0]
+cdef inline const uint8_t* add_digits(const uint8_t* at, const uint8_t* readable, uint64_t* digits) noexcept:
+    """Up to eight at once, since the CPU cannot predict how many there are."""
+    cdef uint64_t total = digits[0], word, others
+    cdef int count
+    while likely(readable - at >= 8):
+        word = load64(at) ^ each_byte(48)
+        others = (word + each_byte(118) | word) & each_byte(128)
+        count = trailing_zeros(others) >> 3 if others else 8
+        if count:
+            word <<= 64 - 8 * count
+            word = (word * 10 + (word >> 8)) & 0x00FF00FF00FF00FFULL
+            word = (word * 100 + (word >> 16)) & 0x0000FFFF0000FFFFULL
+            total = total * powers_of_ten[count] + <uint32_t>(word * 10000 + (word >> 32))
+        at += count
+        if others:
+            digits[0] = total
+            return at
     while is_digit(at[0]):
         total = total * 10 + (at[0] - 48)
         at += 1
@@ -49,14 +68,19 @@ cdef inline const uint8_t* add_digits(const uint8_t* at, uint64_t* digits) noexc
     return at
 
 
-cdef inline const uint8_t* scan_number(const uint8_t* at, uint8_t mark, Number* number) noexcept:
-    """The end of the number at `at`, or NULL. `mark` is the decimal mark. A line end or NUL must follow somewhere."""
+cdef inline const uint8_t* scan_number(
+    const uint8_t* at, const uint8_t* readable, uint8_t mark, Number* number
+) noexcept:
+    """The end of the number at `at`, or NULL. `mark` is the decimal mark.
+
+    A line end or NUL must follow somewhere. Bytes past that are read only if they are before `readable`.
+    """
     cdef const uint8_t* start
     cdef int64_t count
     cdef uint64_t power = 0
     number[0] = Number(0, 0, at[0] == ord("-"), True, False)
     start = at + number.negative
-    at = add_digits(start, &number.digits)
+    at = add_digits(start, readable, &number.digits)
     count = at - start
     if count == 0:
         return NULL
@@ -65,7 +89,7 @@ cdef inline const uint8_t* scan_number(const uint8_t* at, uint8_t mark, Number* 
         while number.digits == 0 and count <= MOST_DIGITS and at[0] == ord("0"):
             at += 1
         count -= at - start + (number.digits == 0 and count == 1)
-        at = add_digits(at, &number.digits)
+        at = add_digits(at, readable, &number.digits)
         if at == start:
             return NULL
         number.whole, number.exponent = False, start - at
@@ -73,7 +97,7 @@ cdef inline const uint8_t* scan_number(const uint8_t* at, uint8_t mark, Number* 
     number.long = count > MOST_DIGITS
     if at[0] | 32 == ord("e"):
         start = at + 1 + (at[1] == ord("-") or at[1] == ord("+"))
-        at = add_digits(start, &power)
+        at = add_digits(start, readable, &power)
         if not 0 < at - start < 5:
             return NULL
         number.whole = False

@@ -161,6 +161,10 @@ class _Describer(pickle.Pickler):
         maker, arguments, *rest = value.__reduce_ex__(5)
         if isinstance(value, tuple):
             kept = _as_released(kind, value._asdict())  # type: ignore[attr-defined]
+            if kind.__qualname__ == "Conversion":  # Its types were all pyarrow's.
+                from fastmr.formats.arrow import arrow_types
+
+                kept["types"] = arrow_types(kept["types"])
             return maker, (kind, *kept.values())
         state = _as_released(kind, rest[0]) if rest and type(rest[0]) is dict else None
         return (maker, arguments, state or None) if state is not None else NotImplemented

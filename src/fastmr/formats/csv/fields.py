@@ -8,12 +8,16 @@ import re
 from collections.abc import Iterator
 from contextlib import suppress
 from datetime import datetime
-from typing import NamedTuple
+from typing import TYPE_CHECKING, NamedTuple
 
 import pyarrow as pa
 
-from fastmr.formats.to_arrow import to_array
+from fastmr.formats.to_arrow import finished, to_array
 
+if TYPE_CHECKING:
+    from fastmr._native.arrays import Packed
+
+_MINUS = [("\N{MINUS SIGN}", "-")]
 _BOOLEANS = [("^(?i)(t|y|yes)$", "true"), ("^(?i)(f|n|no)$", "false")]
 _YEAR_FIRST = [(r"^(\d{4})[/.](\d\d)[/.](\d\d)", r"\1-\2-\3")]
 _MIDNIGHT = [(r"[T ]00:00(:00(\.0+)?)?$", "")]
@@ -21,14 +25,11 @@ _ZONES = [(r"(:\d\d(?:\.\d+)?) ?(?:UTC|GMT|[Zz])$", r"\1Z"), (r"(:\d\d(?:\.\d+)?
 _SPARE_ZEROS = [(r"(\.\d{6})0+(\D|$)", r"\1\2")]
 
 
-class Misfit(ValueError):
-    """Says what is wrong, if the column has one row."""
-
-
 def is_converted(kind: pa.DataType) -> bool:
     """Whether fields of this type have spellings that pyarrow's CSV reader refuses."""
     types = pa.types
-    return bool(types.is_integer(kind) or types.is_boolean(kind) or types.is_date(kind) or types.is_timestamp(kind))
+    tests = types.is_integer, types.is_floating, types.is_decimal, types.is_boolean, types.is_date, types.is_timestamp
+    return any(test(kind) for test in tests)
 
 
 class Converter(NamedTuple):
@@ -38,7 +39,11 @@ class Converter(NamedTuple):
     decimal: str
     date_format: str | None
 
+    def convert_packed(self, text: "Packed") -> pa.Array:
+        return self.convert(finished(text))
+
     def convert(self, text: pa.Array) -> pa.Array:
+        """The error says what is wrong if the column has one row."""
         import pyarrow.compute as pc
 
         given, text = text, pc.ascii_trim(text, " \t")
@@ -56,7 +61,7 @@ class Converter(NamedTuple):
         cure = "Check types=, nulls= and decimal="
         if pa.types.is_temporal(self.kind):
             cure = f"Pass its format, as in date_format={{{self.name!r}: '%d.%m.%Y'}}, check nulls="
-        raise Misfit(
+        raise ValueError(
             f"in the column {self.name!r}, {given[0].as_py()!r:.100} is not a valid {self.date_format or self.kind}. "
             f"{cure}, or read the column as text"
         )
@@ -67,15 +72,16 @@ class Converter(NamedTuple):
         mark = re.escape(self.decimal)
         if pa.types.is_integer(self.kind):
             # Not three zeros: 1.000 is a thousand in much of the world.
-            changes = [(r"^\+(\d)", r"\1"), (rf"^(-?\d+){mark}(0{{1,2}}|0{{4,}})$", r"\1")]
+            changes = [*_MINUS, (r"^\+(\d)", r"\1"), (rf"^(-?\d+){mark}(0{{1,2}}|0{{4,}})$", r"\1")]
         elif pa.types.is_boolean(self.kind):
             changes = _BOOLEANS
         elif pa.types.is_temporal(self.kind):
             changes = _YEAR_FIRST + (_MIDNIGHT if pa.types.is_date(self.kind) else _ZONES + _SPARE_ZEROS)
         else:
-            changes = [] if self.decimal == "." else [(r"\.", "?"), (mark, ".")]
-        if is_converted(self.kind):
-            yield text
+            changes = _MINUS
+            if self.decimal != ".":
+                text = pc.replace_substring(pc.replace_substring(text, ".", "?"), self.decimal, ".")
+        yield text
         for pattern, replacement in changes:
             text = pc.replace_substring_regex(text, pattern, replacement)
         yield text

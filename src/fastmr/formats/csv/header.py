@@ -117,7 +117,7 @@ def _filled_rows(blocks: Iterable[Block], skip_rows: int, dialect: Dialect) -> I
         for start, end in zip(*block.rows(), strict=True):
             number += 1
             if number > skip_rows and not is_blank(data := block.data[start:end], dialect):
-                yield _Row(number, Block(block.offset + int(start), data, dialect))
+                yield _Row(number, Block(block.offset + start, data, dialect))
 
 
 def _fields(row: Block, dialect: Dialect) -> list[bytes]:

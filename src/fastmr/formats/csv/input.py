@@ -1,17 +1,21 @@
 """The `Csv` input: its options, and the plan of its splits. Every task reads its file's header for itself."""
 
 import os
-from collections.abc import Container, Iterable, Iterator, Mapping, Sequence
+from collections.abc import Container, Generator, Iterable, Iterator, Mapping, Sequence
 from contextlib import closing
 from functools import partial
 from itertools import pairwise
 from types import MappingProxyType
 from typing import TYPE_CHECKING, Any
 
+from fastmr._native.arrays import ArrayReader, DictRecords
 from fastmr.errors import UsageError
 from fastmr.formats.base import Pair, Rows, Split
 from fastmr.formats.columns import all_found, name_list
 from fastmr.formats.compression import codec_of
+from fastmr.formats.csv.header import Header, Layout, read_header
+from fastmr.formats.csv.parsing import SCANNED, Conversion, Parsed, Parser
+from fastmr.formats.csv.rows import Block, Dialect, row_blocks, row_start, row_starts
 from fastmr.formats.files import MAX_RECORD_SIZE, WHOLE, FileInfo, Paths, whole_number
 from fastmr.formats.lines import LineInput
 from fastmr.formats.opening import Window
@@ -22,8 +26,6 @@ if TYPE_CHECKING:
     import pyarrow as pa
 
     from fastmr.formats.arrow import Placed
-    from fastmr.formats.csv.header import Header
-    from fastmr.formats.csv.rows import Block, Dialect
     from fastmr.formats.windows import Windows
 
 
@@ -34,16 +36,35 @@ def character(option: str, value: Any) -> str:
     return value
 
 
-def _date_formats(given: Any, types: Mapping[str, "pa.DataType"]) -> dict[str, str]:
+def _types(given: Any) -> dict[str, Any]:
+    if given is None or (isinstance(given, dict) and all(kind in tuple(SCANNED) for kind in given.values())):
+        return dict(given or {})
+    from fastmr.formats.arrow import arrow_types
+
+    own = dict(zip(arrow_types({kind.__name__: kind for kind in SCANNED}).values(), SCANNED, strict=True))
+    return {name: own.get(kind, kind) for name, kind in arrow_types(given).items()}
+
+
+def _date_formats(given: Any, types: Mapping[str, Any]) -> dict[str, str]:
     import pyarrow as pa
 
-    dated = [name for name, kind in types.items() if pa.types.is_date(kind) or pa.types.is_timestamp(kind)]
+    from fastmr.formats.arrow import arrow_types
+
+    dated = [name for name, kind in arrow_types(types).items() if pa.types.is_date(kind) or pa.types.is_timestamp(kind)]
     formats = dict(given) if isinstance(given, Mapping) else dict.fromkeys(dated, given)
     if not formats or not formats.keys() <= set(dated):
         raise UsageError("date_format is for the columns that types= makes dates, as in types={'day': datetime.date}.")
     if not all(isinstance(form, str) and "%" in form for form in formats.values()):
         raise UsageError(f"date_format takes the formats of strptime, such as '%d.%m.%Y', not {given!r}.")
     return formats
+
+
+def _readable(column: Any) -> ArrayReader | list[Any]:
+    if isinstance(column, tuple):
+        return ArrayReader(*column)
+    from fastmr.formats.from_arrow import readable
+
+    return readable(column)
 
 
 class Csv(LineInput):
@@ -92,10 +113,6 @@ class Csv(LineInput):
         max_record_size: int | str = MAX_RECORD_SIZE,
         filesystem: Any = None,
     ) -> None:
-        from fastmr.formats.arrow import arrow_types
-        from fastmr.formats.csv.header import Layout
-        from fastmr.formats.csv.parsing import Conversion
-
         super().__init__(paths, filesystem, encoding, "strict", max_record_size)
         self._delimiter = None if delimiter is None else character("delimiter", delimiter)
         self._quote = None if quote is None else character("quote", quote)
@@ -112,7 +129,7 @@ class Csv(LineInput):
         )
         self._conversion = Conversion(
             None if columns is None else name_list("columns", columns),
-            arrow_types(types),
+            _types(types),
             [nulls] if isinstance(nulls, str) else list(nulls),
             character("decimal", decimal),
             ragged,
@@ -142,32 +159,53 @@ class Csv(LineInput):
         return self._read_fields(split, None)
 
     def _read_fields(self, split: Split, fields: Container[str] | None) -> Iterable[Pair]:
-        from fastmr.formats.arrow import placed_dicts
-
-        return placed_dicts(self._parse(split, fields), split.path)
+        return DictRecords(self._tables(split, fields), split.path)
 
     def batches(self, split: Split) -> Iterator["pa.RecordBatch"]:
         """The file's columns."""
         from fastmr.formats.arrow import PlacedBatches
 
-        return PlacedBatches(self._parse(split, None))
+        return PlacedBatches(self._placed(split))
 
-    def _parse(self, split: Split, fields: Container[str] | None) -> Iterator["Placed"]:
-        from fastmr.formats.csv.parsing import Parser
+    def _tables(self, split: Split, fields: Container[str] | None) -> Generator[tuple[Sequence[int], list[str], Any]]:
+        constants = self._constants(split.path)
+        for names, (offsets, columns) in self._parse(split, fields):
+            filled = [
+                _readable(columns[name]) if name in columns else [constants.get(name)] * len(offsets) for name in names
+            ]
+            yield offsets, names, filled
 
-        if header := split.detail.header if isinstance(split.detail, Window) else self._header(split.path):
-            parser = Parser(
-                header,
-                self._conversion,
-                self._encoding,
-                split.path,
-                constants=self._constants(split.path),
-                date_formats=self._date_formats,
-                may_lack=self._may_lack,
-                fields=fields,
-            )
-            for block in self._row_blocks(split, header.dialect):
-                yield from parser.parse(block)
+    def _placed(self, split: Split) -> Iterator["Placed"]:
+        from fastmr.formats.arrow import completed
+        from fastmr.formats.to_arrow import finished
+
+        constants = self._constants(split.path)
+        for names, (offsets, columns) in self._parse(split, None):
+            arrays = {name: finished(own) if isinstance(own, tuple) else own for name, own in columns.items()}
+            yield offsets, completed(arrays, names, len(offsets), constants)
+
+    def _parse(self, split: Split, fields: Container[str] | None) -> Iterator[tuple[list[str], Parsed]]:
+        """The names to give, with each piece of the split."""
+        if not (header := split.detail.header if isinstance(split.detail, Window) else self._header(split.path)):
+            return
+        conversion, constants = self._conversion, self._constants(split.path)
+        own = conversion.spelled(header.names)
+        wanted = conversion.columns or list(dict.fromkeys([*own, *constants]))
+        # A file that has none of the columns is more likely to lack its header than to be older.
+        optional = wanted if self._may_lack and not set(wanted).isdisjoint(own) else constants
+        parser = Parser(
+            header,
+            conversion,
+            self._encoding,
+            split.path,
+            optional=optional,
+            date_formats=self._date_formats,
+            fields=fields,
+        )
+        names = [name for name in wanted if fields is None or name in fields]
+        for block in self._row_blocks(split, header.dialect):
+            for parsed in parser.parse(block):
+                yield names, parsed
 
     def _constants(self, path: str) -> dict[str, str | None]:
         return partition_values(path, self._conversion.columns, self._partitions)
@@ -179,21 +217,15 @@ class Csv(LineInput):
                 return list(dict.fromkeys([*self._conversion.spelled(header.names), *self._constants(part.path)]))
         return []
 
-    def _header(self, path: str) -> "Header | None":
-        from fastmr.formats.csv.header import read_header
-
+    def _header(self, path: str) -> Header | None:
         blocks_in = partial(self._row_blocks, Split(path, detail=WHOLE))
         return read_header(blocks_in, self._layout, self._dialect(path), self._encoding, path)
 
-    def _row_blocks(self, split: Split, dialect: "Dialect") -> Iterator["Block"]:
-        from fastmr.formats.csv.rows import row_blocks
-
+    def _row_blocks(self, split: Split, dialect: Dialect) -> Iterator[Block]:
         with closing(self._line_blocks(split, self._rows(split, dialect))) as lines:
             yield from row_blocks(lines, dialect, split.path, self._max_record_size)
 
-    def _rows(self, split: Split, dialect: "Dialect") -> Rows | None:
-        from fastmr.formats.csv.rows import row_start
-
+    def _rows(self, split: Split, dialect: Dialect) -> Rows | None:
         find = partial(row_start, dialect=dialect, path=split.path, limit=self._max_record_size)
         return Rows(repr(dialect), find) if dialect.quote else None
 
@@ -201,17 +233,13 @@ class Csv(LineInput):
         if header := self._header(split.path):
             yield from self._row_windows(split, windows, self._rows(split, header.dialect), header)
 
-    def _dialect(self, path: str) -> "Dialect":
+    def _dialect(self, path: str) -> Dialect:
         """As the options and the file's name have it. The top of the file may show another."""
-        from fastmr.formats.csv.rows import Dialect
-
         name = os.path.splitext(path)[0] if codec_of(path) else path
         delimiter = self._delimiter or ("\t" if name.lower().endswith(".tsv") else ",")
         return Dialect(delimiter, self._quote, self._escape, self._conversion.strip)
 
     def _split_file(self, file: FileInfo, split_size: int) -> Iterable[Split]:
-        from fastmr.formats.csv.rows import row_starts
-
         if self._quote is None or file.size <= split_size:
             return super()._split_file(file, split_size)
         if not self._reachable(file.path):

@@ -13,20 +13,16 @@ So the state at any line is known from the last run of the third kind, and plann
 
 import re
 from codecs import BOM_UTF8
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable, Iterator, Sequence
 from functools import partial
 from typing import IO, NamedTuple
 
-import numpy as np
-from numpy.typing import NDArray
-
-from fastmr._native.csvscan import follow_quotes
+from fastmr._native.csvscan import find_unquoted, follow_quotes, row_bounds
 from fastmr._native.lines import LineBlocks
 from fastmr.errors import InputError
 from fastmr.formats.streams import borrowed
 
-Positions = NDArray[np.intp]
-_LF, _CR = b"\n\r"
+_LF = ord("\n")
 
 
 class Dialect(NamedTuple):
@@ -61,33 +57,21 @@ class Block:
         if offset == 0 and data.startswith(BOM_UTF8):
             offset, data = len(BOM_UTF8), data[len(BOM_UTF8) :]
         self.offset, self.data = offset, data
-        self.bytes = np.frombuffer(data, np.uint8)
         changes, misquoted, self.ends_inside, settled = follow_quotes(data, dialect, inside)
-        self._changes, self._starts_inside = np.frombuffer(changes, np.int64), inside
+        self._changes, self._starts_inside = changes, inside
         self.settled = settled
         """Whether `ends_inside` would be the same whatever the state at the start."""
         self.misquoted = misquoted
         """Closing quotes that text follows."""
 
-    def unquoted(self, character: int) -> Positions:
+    def unquoted(self, character: int) -> Sequence[int]:
         """Where `character` stands outside quotes."""
-        return self._outside(np.flatnonzero(self.bytes == character))
+        return memoryview(find_unquoted(self.data, self._changes, self._starts_inside, character)).cast("q")
 
-    def _outside(self, positions: Positions) -> Positions:
-        return np.compress(np.searchsorted(self._changes, positions) % 2 == self._starts_inside, positions)
-
-    def rows(self) -> tuple[Positions, Positions]:
+    def rows(self) -> tuple[Sequence[int], Sequence[int]]:
         """Where each row starts and ends, without its LF, CRLF or CR. Empty rows count."""
-        if b"\r" not in self.data:
-            ends = self.unquoted(_LF)
-            starts = ends + 1
-        else:
-            returns, feeds = self.bytes == _CR, self.bytes == _LF
-            pairs = np.append(returns[:-1] & feeds[1:], False)
-            ends = self._outside(np.flatnonzero(returns | (feeds & ~np.roll(pairs, 1))))
-            starts = ends + 1 + pairs[ends]
-        starts, ends = np.append(0, starts), np.append(ends, len(self.data))
-        return (starts[:-1], ends[:-1]) if starts[-1] == len(self.data) else (starts, ends)
+        bounds = memoryview(row_bounds(self.data, self._changes, self._starts_inside)).cast("q")
+        return bounds[::2], bounds[1::2]
 
 
 def row_blocks(lines: Iterable[tuple[int, bytes]], dialect: Dialect, path: str, limit: int) -> Iterator[Block]:
@@ -101,7 +85,7 @@ def row_blocks(lines: Iterable[tuple[int, bytes]], dialect: Dialect, path: str, 
             continue
         if not held:
             held_from = block.offset
-        cut = int(block.unquoted(_LF).max(initial=-1)) + 1 if block.ends_inside else len(block.data)
+        cut = max(block.unquoted(_LF)[-1:], default=-1) + 1 if block.ends_inside else len(block.data)
         if cut:
             yield Block(held_from, b"".join([*held, block.data[:cut]]), dialect)
             held, held_from = [], block.offset + cut
@@ -158,7 +142,7 @@ def _next_row(lines: LineBlocks, dialect: Dialect, latest: int) -> int:
     """After the row inside whose quotes the lines start."""
     for offset, data in lines:
         if len(ends := Block(offset, data, dialect, inside=True).unquoted(_LF)):
-            return offset + int(ends[0]) + 1
+            return offset + ends[0] + 1
         if offset > latest:
             break
     return 1 << 61  # The quote is never closed, and the task that reaches it says where it opened.
