@@ -64,6 +64,13 @@ def test_a_column_that_an_older_file_lacks_is_none(tmp_path):
         values_of(fastmr.Parquet(tmp_path, ["n", "tips"]))
 
 
+def test_a_column_is_not_taken_for_lacking_if_it_was_never_found(tmp_path):
+    pq.write_table(pa.table({"n": [1]}), tmp_path / "a")
+    saved(tmp_path, "b", "not Parquet")
+    with pytest.raises(fastmr.InputError, match="no column 'tips'"):
+        list(fastmr.Job().collect(fastmr.Parquet(tmp_path, ["n", "tips"]), inline=True))
+
+
 def test_int96_times_are_exact_in_any_year(tmp_path):
     ends = [datetime(9999, 12, 31), datetime(1, 1, 1), None, datetime(1969, 12, 31, 23, 59, 59, 1)]
     rows = [{"t": end, "in": {"list": [end]}} for end in ends]

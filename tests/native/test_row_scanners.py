@@ -8,7 +8,7 @@ from datetime import date
 
 import msgspec
 import pytest
-from support.reading import saved, skipping
+from support.reading import batch_rows_of, saved, skipping
 
 import fastmr
 from fastmr._native.arrays import ArrayReader, DictRecords, Kind
@@ -111,6 +111,16 @@ def test_a_dict_is_filled_again_only_if_that_cannot_be_seen(tmp_path, kind, seed
         elif chance.random() < 0.1:
             chance.choice(changes)(row)
     assert all(items == expected for items, expected in kept)
+
+
+def test_batches_of_lines_with_differing_names(tmp_path):
+    chance = random.Random(0)
+    kinds = {"n": 1, "s": "é", "b": True, "list": [1.5], "mixed": 1}
+    rows = [{name: kinds[name] for name in chance.sample(list(kinds), chance.randrange(6))} for _ in range(300)]
+    rows[200]["mixed"] = 0.5
+    source = fastmr.JsonLines(saved(tmp_path, "in", "\n".join(map(json.dumps, rows))))
+    assert batch_rows_of(source) == [{name: row.get(name) for name in kinds} for row in rows]
+    assert batch_rows_of(fastmr.JsonLines(saved(tmp_path, "in", "{}\n{}"))) == [{}, {}]
 
 
 def test_json_scanner_past_its_limits():

@@ -2,9 +2,11 @@
 
 cimport cython
 from cpython.buffer cimport PyBUF_SIMPLE, PyBuffer_Release, PyObject_GetBuffer
-from cpython.dict cimport PyDict_Copy
+from cpython.dict cimport PyDict_Copy, PyDict_Next
 from cpython.float cimport PyFloat_AS_DOUBLE
 from cpython.long cimport PyLong_AsLongLongAndOverflow
+from cpython.object cimport PyObject
+from cpython.ref cimport _Py_REFCNT
 from libc.stdint cimport int64_t, uint8_t
 from libc.stdlib cimport free
 from libc.string cimport memset
@@ -38,6 +40,7 @@ from fastmr.errors import InputError
 
 cdef enum:
     OBJECT_SIZE = 64  # roughly
+    MOST_CELLS = 1 << 21  # in a batch, where every row may bring new names
 
 
 @cython.final
@@ -216,6 +219,7 @@ cdef class DictRecords(Source):
     """(position, dict) for each row of `tables`, a generator of (positions, names, lists or `ArrayReader`s)."""
 
     cdef object tables, path, positions
+    cdef object spare  # the record before the last
     cdef list names, columns
     cdef dict blank  # copying it is faster than growing a new dict
     cdef size_t row, count
@@ -243,7 +247,8 @@ cdef class DictRecords(Source):
             if not self.next_table():
                 return 0
         self.key = next(self.positions)
-        self.value = record = PyDict_Copy(self.blank)
+        record = self.spare if self.may_reuse() else PyDict_Copy(self.blank)
+        self.spare, self.value = self.value, record
         try:
             for i in range(len(self.names)):
                 column = self.columns[i]
@@ -260,5 +265,44 @@ cdef class DictRecords(Source):
         self.records += 1
         return 1
 
+    cdef inline bint may_reuse(self) noexcept:
+        """Like `zip`, this fills an old record again if nothing else refers to it. It must have the same names."""
+        cdef Py_ssize_t place = 0, i
+        cdef PyObject* name = NULL
+        if self.spare is None or _Py_REFCNT(<PyObject*>self.spare) > 1 or len(<dict>self.spare) != len(self.names):
+            return False
+        for i in range(len(self.names)):
+            if not PyDict_Next(self.spare, &place, &name, NULL) or name != <PyObject*>self.names[i]:
+                return False
+        return True
+
     def close(self):
         self.tables.close()
+
+
+def gather(Source records not None, names, Py_ssize_t most_rows, int64_t most_bytes):
+    """The next (offset, dict) records as (offsets, name -> what `ArrayBuilder` gives). With `names` None, all occur."""
+    cdef dict builders = {name: ArrayBuilder() for name in names or ()}
+    cdef list offsets = []
+    cdef ArrayBuilder builder
+    while len(offsets) < most_rows and len(offsets) * len(builders) < MOST_CELLS and records.advance():
+        for name, value in (<dict?>records.value).items():
+            builder = builders.get(name)
+            if builder is None:
+                if names is not None:
+                    continue
+                builders[name] = builder = ArrayBuilder()
+            _pad(builder, len(offsets))
+            builder.add(value)
+        offsets.append(records.key)
+        if <int64_t>records.key - <int64_t>offsets[0] > most_bytes:
+            break
+    for builder in builders.values():
+        _pad(builder, len(offsets))
+    return offsets, {name: builder.finish() for name, builder in builders.items()}
+
+
+cdef inline int _pad(ArrayBuilder builder, Py_ssize_t count) except -1:
+    for _ in range(len(builder.objects) if builder.kind == OBJECTS else builder.count, count):
+        builder.add_null()
+    return 0

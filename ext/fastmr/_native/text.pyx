@@ -33,6 +33,9 @@ from fastmr._native.keytypes import form_of
 from fastmr.errors import UsageError
 
 
+cdef extern from "string.h":
+    void* memmem(const void*, size_t, const void*, size_t)
+
 cdef enum:
     WRITE_SIZE = 256 * 1024
     TAB = 9
@@ -114,10 +117,10 @@ cpdef bytes to_json(object thing):
     try:
         try:
             data = encode_json(thing)  # which refuses a cycle, before anything here follows it
-            ordered = _with_sets_sorted(thing) if b"[" in data else thing
+            ordered = _with_sets_sorted(thing) if _holds(data, b"[") else thing
             if ordered is not thing:
                 thing, data = ordered, encode_json(ordered)
-            if b"null" not in data or not _may_hide_float(thing):
+            if not _holds(data, b"null") or not _may_hide_float(thing):
                 return data
         except UnicodeEncodeError:  # a lone surrogate, which `json` escapes
             pass
@@ -127,6 +130,11 @@ cpdef bytes to_json(object thing):
         return text.encode("utf-8", "backslashreplace")
     except (TypeError, RecursionError) as error:
         raise UsageError(f'cannot write a pair as text: {error}. Convert it, or use output_format="pairs"') from None
+
+
+cdef inline bint _holds(bytes data, bytes part) noexcept:
+    """`in` first tries `part` as an int, which costs an exception."""
+    return memmem(bytes_data(data), bytes_size(data), bytes_data(part), bytes_size(part)) != NULL
 
 
 cdef bint _may_hide_float(object thing) except -1:

@@ -2,7 +2,6 @@
 
 from collections import Counter
 from collections.abc import Callable, Collection, Iterable, Mapping, Sequence
-from contextlib import suppress
 from operator import attrgetter
 from typing import Any
 
@@ -39,9 +38,9 @@ def missing_column(path: str, name: str, names: Sequence[str]) -> str:
 
 def respelled(names: Sequence[str], wanted: Collection[str]) -> list[str]:
     """A file's `names`, each as `wanted` spells it if it differs from exactly one of those in letter case alone."""
-    result = list(names)
+    result, exact = list(names), set(names)
     for name in wanted:
-        if name not in result:
+        if name not in exact:
             alike = [place for place, own in enumerate(result) if own.casefold() == name.casefold()]
             if len(alike) == 1 and result[alike[0]] not in wanted:
                 result[alike[0]] = name
@@ -49,14 +48,21 @@ def respelled(names: Sequence[str], wanted: Collection[str]) -> list[str]:
 
 
 def all_found(wanted: list[str], paths: list[str], names_in: Callable[[str], list[str]]) -> bool:
-    """Whether each name is in some file. The last is tried first, since it is likely to be the newest."""
-    lacking = set(wanted)
-    for path in [*paths[-1:], *paths[:-1]]:
-        with suppress(InputError):  # A task will say what is wrong with the file, or can read it where this cannot.
-            lacking.difference_update(respelled(names_in(path), wanted))
-        if not lacking:
-            break
-    return not lacking
+    """Raises if one of the names is in no file. False if it may be in one that cannot be read from here."""
+    lacking, readable = set(wanted), True
+    refusal = None
+    for path in [*paths[-1:], *paths[:-1]]:  # The last is likely to be the newest.
+        try:
+            names = names_in(path)
+        except InputError:  # A task will say what is wrong with the file, unless another host can read it.
+            readable = False
+            continue
+        if not (lacking := lacking.difference(respelled(names, wanted))):
+            return True
+        refusal = refusal or ((path, names) if names else None)
+    if readable and refusal:
+        raise InputError(missing_column(refusal[0], min(lacking, key=wanted.index), refusal[1]))
+    return False
 
 
 def field_names(kind: type) -> Sequence[str] | None:

@@ -3,7 +3,6 @@
 from collections.abc import Container, Iterator, Sequence
 from contextlib import closing
 from functools import partial
-from itertools import islice
 from typing import IO, TYPE_CHECKING, Any
 
 import msgspec
@@ -23,6 +22,8 @@ if TYPE_CHECKING:
     import pyarrow as pa
 
     from fastmr.formats.arrow import Placed
+
+_BATCH_ROWS = 8192
 
 
 class JsonLines(LineInput):
@@ -72,43 +73,39 @@ class JsonLines(LineInput):
         return PlacedBatches(self._placed(split))
 
     def _placed(self, split: Split) -> Iterator["Placed"]:
+        from fastmr._native.arrays import gather
         from fastmr.formats.arrow import BATCH_BYTES
 
-        with closing(self._parse(split, dict, None if self._schema is None else set(self._schema.names))) as records:
-            for first, row in records:
-                offsets, rows = [first], [row]
-                for offset, row in islice(records, 8191):
-                    offsets.append(offset)
-                    rows.append(row)
-                    if offset - first > BATCH_BYTES:
-                        break
-                yield from self._fitted(offsets, rows, split.path)
+        names = None if self._schema is None else self._schema.names
+        with closing(self._parse(split, dict, None if names is None else set(names))) as records:
+            while (gathered := gather(records, names, _BATCH_ROWS, BATCH_BYTES))[0]:
+                yield from self._fitted(*gathered, split.path)
 
-    def _fitted(self, offsets: list[int], rows: list[dict[str, Any]], path: str) -> Iterator["Placed"]:
+    def _fitted(self, offsets: list[int], columns: dict[str, Any], path: str) -> Iterator["Placed"]:
         """The rows as batches. Each that does not fit the schema is found, and reported on its own."""
-        import pyarrow as pa
-
         from fastmr.formats.arrow import CONVERSION_ERRORS
-        from fastmr.formats.to_arrow import to_array
+        from fastmr.formats.from_arrow import to_list
+        from fastmr.formats.to_arrow import finished, finished_batch
 
         try:
-            table = to_array(rows, None if self._schema is None else pa.struct(self._schema))
+            batch = finished_batch(columns, len(offsets), self._schema)
         except CONVERSION_ERRORS as error:
             reason = str(error).rstrip(".")
         else:
-            yield offsets, pa.RecordBatch.from_struct_array(table)
+            yield offsets, batch
             return
         if self._schema is None:
             raise InputError(
-                f"{path}: the {len(rows)} lines from offset {offsets[0]} do not fit Arrow columns: {reason}. "
+                f"{path}: the {len(offsets)} lines from offset {offsets[0]} do not fit Arrow columns: {reason}. "
                 "Pass a schema= with only the fields that you need, or use a mapper in place of the batch_mapper."
             )
-        if middle := len(rows) // 2:
-            yield from self._fitted(offsets[:middle], rows[:middle], path)
-            yield from self._fitted(offsets[middle:], rows[middle:], path)
+        lists = {name: own if isinstance(own, list) else to_list(finished(own)) for name, own in columns.items()}
+        if middle := len(offsets) // 2:
+            for half in slice(middle), slice(middle, None):
+                yield from self._fitted(offsets[half], {name: own[half] for name, own in lists.items()}, path)
         else:
-            given = {name: value for name, value in rows[0].items() if name in self._schema.names}
-            hooks.bad(path, offsets[0], to_json(given), f"the line does not fit schema=: {reason}")
+            given = to_json({name: own[0] for name, own in lists.items()})
+            hooks.bad(path, offsets[0], given, f"the line does not fit schema=: {reason}")
 
     def _parse(self, split: Split, kind: Any, fields: Container[str] | None) -> JsonRecords:
         return JsonRecords(

@@ -4,8 +4,8 @@ pyarrow alone would drop the fraction of 19.99 for an int, and take a 5 among da
 """
 
 from collections import defaultdict
-from collections.abc import Callable, Iterable, Mapping
-from contextlib import suppress
+from collections.abc import Callable, Iterable, Iterator, Mapping
+from contextlib import contextmanager, suppress
 from datetime import date, datetime, time, timedelta
 from decimal import Decimal
 from enum import Enum
@@ -99,6 +99,25 @@ def finished(column: "Packed | list[Any]", kind: pa.DataType | None = None) -> p
     shared = [None if buffer is None else pa.py_buffer(buffer) for buffer in buffers]
     array = pa.Array.from_buffers(PLAIN_TYPES[Kind(number)], count, shared)
     return array if kind is None else cast(array, kind)
+
+
+def finished_batch(columns: Mapping[str, "Packed | list[Any]"], count: int, schema: pa.Schema | None) -> pa.RecordBatch:
+    """The same, for columns of `count` rows."""
+    arrays = []
+    for name, column in columns.items():
+        with _inside(name):
+            arrays.append(finished(column, None if schema is None else schema.field(name).type))
+    if not arrays:
+        return pa.RecordBatch.from_struct_array(pa.array([{}] * count, pa.struct([])))
+    return pa.RecordBatch.from_arrays(arrays, list(columns) if schema is None else None, schema)
+
+
+@contextmanager
+def _inside(name: str) -> Iterator[None]:
+    try:
+        yield
+    except (ValueError, TypeError, OverflowError, NotImplementedError) as error:
+        raise ValueError(f"in {name!r}, {error}") from None
 
 
 def conformed(array: pa.Array, kind: pa.DataType) -> pa.Array:
@@ -217,10 +236,8 @@ def _struct(values: list[Any], fields: Mapping[str, pa.DataType | None], kind: p
     rows = values if set(map(type, values)) == {dict} else [_as_dict(value, fields) for value in values]
     arrays = []
     for name, own in fields.items():
-        try:
+        with _inside(name):
             arrays.append(to_array(map(dict.get, rows, repeat(name)), own))
-        except (ValueError, TypeError, OverflowError, NotImplementedError) as error:
-            raise ValueError(f"in {name!r}, {error}") from None
     if not arrays:
         return pa.array(values, pa.struct([]))
     layout = {"names": list(fields)} if kind is None else {"fields": list(kind)}
