@@ -162,6 +162,24 @@ def test_what_else_a_parquet_column_holds(tmp_path, monkeypatch, values, kind, s
     assert (written.type, written.to_pylist()) == (kind, stored)
 
 
+@pytest.mark.parametrize(
+    ("value", "kind", "stored"),
+    [
+        (datetime(2024, 1, 2, tzinfo=ZoneInfo("Europe/Oslo")), pa.date32(), date(2024, 1, 2)),
+        (np.datetime64(1000, "ns"), pa.timestamp("ns", "UTC"), datetime(1970, 1, 1, 0, 0, 0, 1, UTC)),
+        (19.99, pa.decimal128(4, 2), Decimal("19.99")),
+        (range(2), pa.list_(pa.float32(), 2), [0.0, 1.0]),
+        ([1], pa.list_view(pa.int8()), [1]),
+        ({b"a": 1}, pa.struct({"a": pa.int8()}), {"a": 1}),
+        ({"a": 1}, pa.map_(pa.string(), pa.int8()), [("a", 1)]),
+        ("a", pa.dictionary(pa.int32(), pa.string()), "a"),
+    ],
+)
+def test_a_value_takes_any_type_that_holds_it(tmp_path, value, kind, stored):
+    path = write_part(tmp_path, fastmr.ParquetOutput(types={"value": kind}), [(0, value)])
+    assert (pq.read_schema(path).types[1], values_of(fastmr.Parquet(path))[0]["value"]) == (kind, stored)
+
+
 @pytest.mark.parametrize("output", [fastmr.CsvOutput, fastmr.ParquetOutput])
 def test_a_misspelt_output_column_is_refused_but_a_rare_one_is_not(tmp_path, output):
     rows = fastmr.Items([{"total": 1, "spare": 0}, {"total": 2, "coupon": "x"}], per_task=1)

@@ -99,7 +99,8 @@ def cast(array: pa.Array, kind: pa.DataType) -> pa.Array:
         array = array.cast(pa.string())
     result = array.cast(kind)
     if source == "timestamp" and target == "date":
-        plain = pa.timestamp(array.type.unit)
-        if not result.cast(plain).equals(array.cast(plain)):
+        from pyarrow.compute import local_timestamp
+
+        if not result.cast(pa.timestamp(array.type.unit)).equals(local_timestamp(array)):
             raise ValueError("a date cannot keep the time of day")
     return result

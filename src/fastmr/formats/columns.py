@@ -7,6 +7,7 @@ from typing import Any
 
 from fastmr._native.rowsinks import RowLayout, Side
 from fastmr.errors import InputError, UsageError
+from fastmr.formats.stores import explained
 
 Names = str | Sequence[str] | None
 
@@ -52,11 +53,12 @@ def all_found(wanted: list[str], paths: list[str], names_in: Callable[[str], lis
     lacking, readable = set(wanted), True
     refusal = None
     for path in [*paths[-1:], *paths[:-1]]:  # The last is likely to be the newest.
-        try:
-            names = names_in(path)
-        except InputError:  # A task will say what is wrong with the file, unless another host can read it.
-            readable = False
-            continue
+        with explained(f"{path} cannot be read"):
+            try:
+                names = names_in(path)
+            except InputError:  # A task will say what is wrong with the file, unless another host can read it.
+                readable = False
+                continue
         if not (lacking := lacking.difference(respelled(names, wanted))):
             return True
         refusal = refusal or ((path, names) if names else None)

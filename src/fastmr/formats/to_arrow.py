@@ -4,7 +4,7 @@ pyarrow alone would drop the fraction of 19.99 for an int, and take a 5 among da
 """
 
 from collections import defaultdict
-from collections.abc import Callable, Iterable, Iterator, Mapping
+from collections.abc import Callable, Iterable, Iterator, Mapping, ValuesView
 from contextlib import contextmanager, suppress
 from datetime import date, datetime, time, timedelta
 from decimal import Decimal
@@ -37,7 +37,7 @@ _BASES: list[tuple[Any, Callable[[Any], Any]]] = [
     (bytes | bytearray | memoryview, bytes),
     (Mapping, dict),
     (tuple, tuple),
-    (list, list),
+    (list | range | ValuesView, list),
 ]
 _TIME_TYPES = {date: pa.date32(), time: pa.time64("us"), timedelta: pa.duration("us")}
 
@@ -129,8 +129,8 @@ def _inferred(values: list[Any]) -> pa.Array:
     kinds = set(map(type, values)) - {NoneType}
     if kinds == {dict}:
         names = list(dict.fromkeys(chain.from_iterable(filter(None, values))))
-        if all(isinstance(name, str) for name in names):
-            return _struct(values, dict.fromkeys(names))
+        if all(isinstance(name, str | bytes) for name in names):
+            return _struct(values, dict.fromkeys(map(_name, names)))
         return _map(values, None)
     if all(issubclass(kind, list | tuple | np.ndarray) for kind in kinds):
         return _sequences(values, kinds)
@@ -234,6 +234,8 @@ def _mask(values: list[Any]) -> pa.Array | None:
 
 def _struct(values: list[Any], fields: Mapping[str, pa.DataType | None], kind: pa.DataType | None = None) -> pa.Array:
     rows = values if set(map(type, values)) == {dict} else [_as_dict(value, fields) for value in values]
+    if bytes in set(map(type, chain.from_iterable(rows))):
+        rows = [{_name(name): item for name, item in row.items()} for row in rows]
     arrays = []
     for name, own in fields.items():
         with _inside(name):
@@ -242,6 +244,10 @@ def _struct(values: list[Any], fields: Mapping[str, pa.DataType | None], kind: p
         return pa.array(values, pa.struct([]))
     layout = {"names": list(fields)} if kind is None else {"fields": list(kind)}
     return pa.StructArray.from_arrays(arrays, mask=_mask(values), **layout)
+
+
+def _name(key: Any) -> Any:
+    return key.decode() if isinstance(key, bytes) else key
 
 
 def _as_dict(value: Any, names: Mapping[str, Any]) -> dict[str, Any]:
@@ -269,6 +275,8 @@ def _list(values: list[Any], kind: pa.DataType | None) -> pa.Array:
     else:
         items = to_array(chain.from_iterable(v.tolist() if type(v) is np.ndarray else v for v in present), own)
     array = pa.ListArray.from_arrays(offsets, items, mask=_mask(values))
+    if isinstance(kind, pa.ListViewType | pa.LargeListViewType):  # pyarrow has no cast to these.
+        return pa.array(to_list(array), kind)
     return array if kind is None else array.cast(kind)
 
 
