@@ -3,7 +3,8 @@
 A time that `datetime`, `date`, `time` or `timedelta` cannot hold, such as one with nanoseconds, is given as NumPy's.
 """
 
-from itertools import pairwise
+from datetime import datetime
+from itertools import pairwise, repeat
 from typing import Any
 
 import numpy as np
@@ -62,7 +63,7 @@ def to_list(array: pa.Array) -> list[Any]:
         names = [field.name for field in kind]
         if len(set(names)) < len(names):
             raise ValueError("two of its fields have one name")
-        items = [dict(zip(names, row, strict=True)) for row in zip(*map(to_list, array.flatten()), strict=True)]
+        items = list(map(dict, map(zip, repeat(names), zip(*map(to_list, array.flatten()), strict=True))))
     elif pa.types.is_map(kind):
         first, last = array.offsets[0].as_py(), array.offsets[-1].as_py()
         pairs = list(zip(to_list(array.keys[first:last]), to_list(array.items[first:last]), strict=True))
@@ -110,8 +111,9 @@ def _times(array: pa.Array) -> list[Any]:
         items = array.to_pylist() if kind.unit != "ns" else _array(counts, pa.time64("us")).to_pylist()
     elif zone := getattr(kind, "tz", None):
         earliest, latest = _SAFE_YEARS.astype(f"M8[{unit}]").view(np.int64)
-        items = _array(np.where((earliest <= counts) & (counts < latest), counts, 0), pa.timestamp(unit, zone))
-        items = items.to_pylist()
+        spans = np.where((earliest <= counts) & (counts < latest), counts, 0).view(f"m8[{unit}]").tolist()
+        tzinfo = _array(np.zeros(1, np.int64), pa.timestamp("s", zone))[0].as_py().tzinfo
+        items = list(map(tzinfo.fromutc, map(datetime(1970, 1, 1, tzinfo=tzinfo).__add__, spans)))
         for row in np.flatnonzero((counts < earliest) | (latest <= counts)).tolist():
             try:
                 items[row] = _array(counts[row : row + 1], pa.timestamp(unit, zone))[0].as_py()
