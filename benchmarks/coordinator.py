@@ -15,8 +15,11 @@ from itertools import count
 
 from measuring import table
 
+from fastmr.coordinator import commands as do
 from fastmr.coordinator import events as ev
-from fastmr.coordinator.machine import Coordinator, Plan
+from fastmr.coordinator.machine import Coordinator
+from fastmr.task.spec import Done
+from fastmr.wire.messages import HeldFile
 
 # maps, reducers, workers
 CASES = [(15_000, 4_000, 1_746), (200_000, 5_000, 2_000)]
@@ -27,27 +30,30 @@ KILLED, SLOW, COPIES = 0.11, 0.003, 3
 class Cluster:
     def __init__(self, maps, reducers, workers):
         self.random = random.Random(0)
-        self.machine = Coordinator(Plan(maps=maps, reducers=reducers))
+        self.machine = Coordinator(ev.Settings())
         self.agenda, self.order = [], count()
         self.now = self.busy = self.longest = 0.0
         self.events, self.commits = Counter(), Counter()
-        holds = [[] for _ in range(workers)]
+        files = [HeldFile(b"%d" % index, 1, 0) for index in range(maps)]
+        self.plan = ev.Planned(maps=range(maps), reducers=reducers, inputs=[[(file.path, 1)] for file in files])
+        self.at(0, ev.RoundOpened(listings=[files]))
+        holds = self.holds = [[] for _ in range(workers)]
         for index in range(maps):
             for worker in self.random.sample(range(workers), min(COPIES, workers)):
                 holds[worker].append(index)
         for worker in range(workers):
-            self.at(self.random.random(), ev.HostJoined(worker, f"w{worker}", 1, holds[worker]))
+            self.at(self.random.random(), ev.HostJoined(worker, f"w{worker}", 1))
         halfway = maps / workers * SECONDS["map"] / 2
         for worker in self.random.sample(range(workers), int(workers * KILLED)):
-            self.at(halfway, ev.HostLost(worker))
-            self.at(halfway + 1, ev.HostJoined(workers + worker, f"w{worker}", 1, holds[worker]))
-        self.at(1, ev.Tick())
+            self.at(halfway, ev.HostLost(worker, f"w{worker}", "killed"))
+            self.at(halfway + 1, ev.HostJoined(workers + worker, f"w{worker}", 1))
+        self.at(1, ev.Tick(range(2 * workers)))
 
     def at(self, delay, event):
         heapq.heappush(self.agenda, (self.now + delay, next(self.order), event))
 
     def run(self):
-        while not self.machine.finished:
+        while self.machine.stage != "publishing":
             self.now, _, event = heapq.heappop(self.agenda)
             if isinstance(event, ev.Tick):
                 self.at(1, event)
@@ -61,18 +67,24 @@ class Cluster:
 
     def obey(self, command):
         match command:
-            case ev.Start(attempt):
+            case do.Plan():
+                self.at(0, self.plan)
+            case do.Open(host):
+                self.at(0, ev.HostOpened(host))
+            case do.Survey(host):
+                self.at(0, ev.Surveyed(host, [self.holds[host % len(self.holds)]], [[]]))
+            case do.Start(attempt):
                 seconds = SECONDS[attempt.kind] * self.random.uniform(0.8, 1.2)
                 seconds *= 10 if self.random.random() < SLOW else 1
                 self.at(0, ev.Progressed(attempt.serial))
                 self.at(seconds / 2, ev.Progressed(attempt.serial, 1, 0.5))
-                self.at(seconds, ev.Succeeded(attempt.serial))
-            case ev.Finish(attempt, "committed"):
+                self.at(seconds, ev.Ended(attempt.serial, Done()))
+            case do.Finish(attempt, "committed"):
                 self.commits[attempt.kind, attempt.index] += 1
-            case ev.Undo(kind, index):
+            case do.Undo(kind, index):
                 self.commits[kind, index] -= 1
-            case ev.Abort():
-                raise SystemExit(command.message)
+            case do.Abort():
+                raise SystemExit(command.failure.message)
 
 
 def simulate(maps, reducers, workers):

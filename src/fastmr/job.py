@@ -60,14 +60,17 @@ class Job:
         """Write the job's result to the folder `output`. docs/api.md lists the options.
 
         `input` is a path, folder or glob, a format object, an earlier `Result`, a `Mapped`, or a list of these.
+        With an open `Pipeline` as `output`, the job runs as one of its steps.
         """
-        from fastmr.runner import run
+        if hasattr(output, "_nested_step"):
+            return output._nested_step(self, input, options)  # type: ignore[no-any-return]
+        from fastmr.engine import run
 
         return run(self, input, output, options)
 
     def collect(self, input: Any, **options: Any) -> Iterator[tuple[Any, Any]]:
         """Iterate over the job's typed pairs, in the order of the keys that were reduced. Leaves no folder behind."""
-        from fastmr.runner import collect
+        from fastmr.engine import collect
 
         return collect(self, input, options)
 

@@ -23,6 +23,7 @@ class Options(Struct, frozen=True, kw_only=True):
     hosts: str | None = None
     ray: str | None = None
     listen: str | None = None
+    require_hosts: bool = False
     files: tuple[str, ...] = ()
     memory: int | None = None
     scratch: tuple[str, ...] = ()
@@ -43,14 +44,10 @@ class Options(Struct, frozen=True, kw_only=True):
     map_tasks: tuple[int, ...] | None = None
     command: tuple[str, ...] = ()
     """The command line that started the run, if one did."""
-    fan_in: int | None = None
     host_timeout: float = 10.0
     """Seconds of silence after which a host counts as dead."""
-    report_extra: Mapping[str, Any] = {}
-    """Added to the report."""
-    skipped_before: bytes = b""
-    """Lines that open the list of skipped records: those of earlier rounds."""
-    in_pipeline: bool = False
+    event_log: str = ""
+    """A file for the coordinator's settings and events, as pickles."""
 
     @classmethod
     def parse(cls, given: Mapping[str, Any]) -> "Options":
@@ -161,6 +158,7 @@ _CHECKS: dict[str, Callable[[Any, str], Any]] = {
     "hosts": _path,
     "ray": _text,
     "listen": _text,
+    "require_hosts": _flag,
     "files": _several(_path),
     "memory": _memory,
     "scratch": _several(_folder),
@@ -180,8 +178,6 @@ _CHECKS: dict[str, Callable[[Any, str], Any]] = {
     "inline": _flag,
     "map_tasks": _several(_whole(0)),
     "_command": lambda value, _: tuple(value),
-    "_fan_in": _whole(2),
     "_host_timeout": _seconds,
-    "_report_extra": lambda value, _: dict(value),
-    "_skipped_before": lambda value, _: bytes(value),
+    "_event_log": _path,
 }

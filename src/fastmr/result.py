@@ -29,13 +29,16 @@ class Result:
     def __repr__(self) -> str:
         from fastmr.status.wording import count
 
-        records, parts = count(self.counters.get("output.records", 0), "record"), count(len(self.files), "part")
+        records, parts = count(self.counters.get("output.records", 0), "record"), count(self._part_count(), "part")
         return f"<fastmr.Result: {records} in {parts}>"
 
     def _repr_html_(self) -> str:
         from fastmr.status.notebook import summary_html
 
         return summary_html(self.report)
+
+    def _part_count(self) -> int:
+        return len(self.files)
 
     def _input(self) -> Input:
         from fastmr.formats.resolve import input_for

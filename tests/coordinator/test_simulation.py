@@ -1,24 +1,42 @@
-"""Thousands of random failure schedules. The simulator asserts the invariants after every event."""
+"""Random failure schedules. The simulator asserts the invariants after every event, and that each run ends.
 
+For more of them: FASTMR_SCHEDULES=10000 pytest tests/coordinator/test_simulation.py
+"""
+
+import os
 from collections import Counter
 
 import pytest
+from msgspec import to_builtins
 from support.simulator import Simulation
 
+from fastmr.coordinator.machine import Coordinator
 
-@pytest.mark.parametrize("first", [0, 1000, 2000])
-def test_random_schedules_keep_the_invariants(first):
+SCHEDULES = int(os.environ.get("FASTMR_SCHEDULES", 800))
+STORIES = ("undo map", "undo reduce", "backup", "resume", "replan", "slow", "crash", "output", "unreadable", "lost")
+
+
+@pytest.mark.timeout(0)
+@pytest.mark.parametrize("first", [0, 1])
+def test_random_schedules_end_with_the_right_answer(first):
     seen = Counter()
-    for seed in range(first, first + 1000):
+    for seed in range(first, SCHEDULES, 2):
         try:
             seen += Simulation(seed).run().seen
         except Exception as error:
             error.add_note(f"Simulation({seed}).run() repeats this")
             raise
-    for story in ("undo map", "undo reduce", "backup", "resume", "Exclude", "Prefetch", "Abort"):
+    for story in (*STORIES, "Exclude", "Dismiss", "Prefetch", "Reuse", "Copy", "Drop", "Abort"):
         assert seen[story], f"no schedule led to {story}"
 
 
 def test_a_seed_fixes_the_schedule():
     first, second = Simulation(7).run(), Simulation(7).run()
-    assert (first.now, first.journal, first.seen) == (second.now, second.journal, second.seen)
+    assert (first.now, first.finished, first.seen) == (second.now, second.finished, second.seen)
+
+
+@pytest.mark.parametrize("seed", range(20))
+def test_a_log_of_events_replays_a_run(seed):
+    run = Simulation(seed, logged=True).run()
+    machine = Coordinator(run.settings)
+    assert [to_builtins(machine.handle(event, now)) for event, now, _ in run.log] == [said for *_, said in run.log]

@@ -156,7 +156,8 @@ def test_a_failed_round_can_be_mended_and_resumed(pipeline, last):
     assert "Pipeline(..., inline=True)" in str(failure.value)
     mended = program(COPY, resume=True)
     assert text(mended) == "0\t13\n"
-    assert len(mended.report["rounds"]) == (1 if last else 2)
+    rounds = [(each["number"], each["resumed"]) for each in mended.report["rounds"]]
+    assert rounds == [(1, True), (2, False), (3, False)][: 2 if last else 3]
 
 
 @pytest.mark.parametrize("change", ["code", "input"])

@@ -8,7 +8,8 @@ from msgspec import structs
 
 from fastmr.shuffle import protocol
 from fastmr.shuffle.client import Connections
-from fastmr.shuffle.server import Server
+from fastmr.shuffle.server import ShuffleServer
+from fastmr.storage.names import kept_name
 from fastmr.wire.auth import Refused
 from fastmr.wire.messages import HostSettings, Peer, Read, Setup
 
@@ -19,8 +20,9 @@ SETUP = Setup(3, HostSettings("holder", address="127.0.0.1"), True, "127.0.0.1",
 def served(tmp_path):
     for name in ("input", "other"):
         (tmp_path / name).write_bytes(b"0123456789")
-    holdings = SimpleNamespace(number=1, outputs={}, inputs={os.fsencode(tmp_path / "input")})
-    server, client = Server(SETUP, b"secret", lambda: holdings), Connections(SETUP, b"secret")
+    allowed = os.fsencode(tmp_path / "input")
+    holdings = SimpleNamespace(outputs={}, locate={allowed: allowed}.get)
+    server, client = ShuffleServer(SETUP, b"secret", holdings), Connections(SETUP, b"secret")
     yield client, Peer(3, "holder", "127.0.0.1", server.port)
     client.close()
     server.close()
@@ -30,23 +32,23 @@ def test_only_the_jobs_input_is_served(tmp_path, served):
     client, peer = served
 
     def read(name, offset=2, size=3):
-        return client.read_input(peer, 1, Read(0, os.fsencode(tmp_path / name), offset, size))
+        return client.read_input(peer, Read(0, os.fsencode(tmp_path / name), offset, size))
 
     assert (read("input").data, read("input").file_size) == (b"234", 10)
     for refused in (read("other"), read("input", offset=-1), read("input", size=1 << 40)):
         assert (refused.data, bool(refused.error)) == (b"", True)
 
 
-def test_another_round_gets_nothing(tmp_path, served):
-    client, peer = served
-    with pytest.raises(ConnectionError):
-        client.read_input(peer, 2, Read(0, os.fsencode(tmp_path / "input"), 0, 1))
+@pytest.mark.parametrize("rest", [b"/round-1/../../x", b"/lock", b"/round-1/part-1.pairs/x", b"x/round-1", b""])
+def test_only_parts_are_served_from_the_kept_rounds(rest):
+    assert kept_name(b"/kept/round-12/part-00003-7.pairs", b"/kept") == b"/round-12/part-00003-7.pairs"
+    assert kept_name(b"/kept" + rest, b"/kept") is None
 
 
 def test_unknown_map_output_is_reported_as_gone(served):
     client, peer = served
     with client.to(peer) as channel:
-        channel.send(protocol.Fetch(1, [(9, 0)]))
+        channel.send(protocol.Fetch([(9, 0)]))
         assert int.from_bytes(channel.read(8), "little", signed=True) < 0
 
 
@@ -55,7 +57,7 @@ def test_an_oversized_request_ends_only_its_connection(served):
     with pytest.raises(ConnectionError), client.to(peer) as channel:
         channel.write(b"\xff" * 4)
         channel.read(1)
-    assert client.read_input(peer, 1, Read(0, b"", 0, 0)).error
+    assert client.read_input(peer, Read(0, b"", 0, 0)).error
 
 
 @pytest.mark.parametrize(

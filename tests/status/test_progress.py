@@ -84,7 +84,7 @@ def test_a_pipe_gets_plain_lines_from_a_long_job(capsys, monkeypatch):
 
 def test_a_short_job_that_nobody_watches_prints_nothing_and_imports_nothing_for_it(source, gate):
     gate.touch()
-    unwanted = "tqdm http.server pstats fastmr.status.page fastmr.status.server fastmr.status.story"
+    unwanted = "tqdm http.server pstats fastmr.status.page fastmr.status.server fastmr.status.text_report"
     report = f"import sys; print(*set({unwanted!r}.split()) & set(sys.modules), end='')"
     patient = "import fastmr.status.progress as progress; progress.Lines.delay = 1000"
     done = subprocess.run([sys.executable, "-c", patient + source() + report], capture_output=True, text=True)

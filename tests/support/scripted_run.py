@@ -13,7 +13,7 @@ class Script:
     """`with Script() as run:` then `run.at(1.5).start("map", 0)`, and so on. Other calls go to `run.monitor`."""
 
     def __init__(self, **options):
-        self.now = 0.0
+        self.now, self.rounds = 0.0, 0
         self.monitor = Monitor(Options.parse({"progress": False, **options}), clock=lambda: self.now)
 
     def __enter__(self):
@@ -30,7 +30,8 @@ class Script:
     def begin(self, maps, reducers, name="job", hosts=("alpha",), slots=2):
         for host in hosts:
             self.monitor.host_joined(host, slots, 512 * MB)
-        self.monitor.round_started(name, maps, reducers, maps * MB)
+        self.rounds += 1
+        self.monitor.round_started(self.rounds, name, maps, reducers, maps * MB)
         return self
 
     def start(self, kind, index, attempt=0, host="alpha", slot=0, backup=False):
@@ -59,7 +60,12 @@ class Script:
         return json.loads(self.monitor.snapshot())
 
     def finish(self, error=None):
-        return self.monitor.round_ended({}, error)
+        """End the round, and return the report as it would be if that were the last."""
+        if error is None:
+            return self.monitor.report(self.monitor.round_ended({}))
+        self.monitor.round_failed(self.rounds, "job", error)
+        self.monitor.run_ended(error)
+        return self.monitor.report(None)
 
 
 def eventful(run, text="text"):

@@ -7,7 +7,7 @@ from support.faults import wait_for
 from fastmr.worker.disposal import Disposal
 
 
-@pytest.mark.parametrize("ending", [Disposal.free, Disposal.bequeath])
+@pytest.mark.parametrize("ending", [Disposal.free, Disposal.close_in_background])
 def test_names_go_at_once_and_descriptors_afterwards(tmp_path, ending):
     (root := tmp_path / "root").mkdir()
     for index in range(10):

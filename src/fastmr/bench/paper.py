@@ -6,8 +6,8 @@ from typing import Any
 
 from msgspec import Struct
 
-from fastmr.bench.crew import local_crew
-from fastmr.bench.sabotage import DeadlyRecords, SlowDiskOutput
+from fastmr.bench.faults import DeadlyRecords, SlowDiskOutput
+from fastmr.bench.local_cluster import local_cluster
 from fastmr.bench.trials import Bench, Trial
 from fastmr.errors import JobError
 from fastmr.status.wording import count, duration, size
@@ -35,7 +35,9 @@ def run_experiments(bench: Bench, runs: int, announce: Callable[[Trial], None]) 
     def run(experiment: Callable[..., Trial], *arguments: Any, **options: Any) -> Trial:
         with ExitStack() as stack:
             if not on_cluster:
-                options |= stack.enter_context(local_crew(bench.options.get("workers", LOCAL_WORKERS), bench.options))
+                options |= stack.enter_context(
+                    local_cluster(bench.options.get("workers", LOCAL_WORKERS), bench.options)
+                )
             trial = experiment(*arguments, **options)
         announce(trial)
         return trial

@@ -11,12 +11,9 @@ from fastmr.checking.same_result import REDUCERS, same_result
 from fastmr.checking.sample import PIECES, Sample, draw
 from fastmr.checking.small_keys import small_keys
 from fastmr.checking.trials import Trials
+from fastmr.engine import Options, Plan, Run, sources_of, temporary_folder
 from fastmr.errors import InputError, UsageError
 from fastmr.job import Job
-from fastmr.options import Options
-from fastmr.runner.output import temporary_folder
-from fastmr.runner.plan import Plan, sources_of
-from fastmr.runner.session import Session
 from fastmr.sizes import parse_size
 
 OPTIONS = (
@@ -65,8 +62,8 @@ def check(
         raise InputError("The input is empty, so there is nothing to check.")
 
     began = time.perf_counter()
-    with temporary_folder(settings) as folder, Session(settings) as session:
-        trials = Trials(session, folder, map_only=settings.reducers == 0)
+    with temporary_folder(settings) as folder, Run(settings, None, rounds=True) as run:
+        trials = Trials(run, folder, map_only=settings.reducers == 0)
         pilot = trials.run(job, drawn.part(1 / PIECES), 1, 1, settings.output_format)
         start_up = time.perf_counter() - began - pilot.critical_path
         drawn = draw(drawn.sources, budget or _affordable(trials, job, drawn, pilot.critical_path), MEASURING_SECONDS)

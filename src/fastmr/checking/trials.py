@@ -7,10 +7,10 @@ import msgspec
 
 from fastmr._native.keys import encode_key
 from fastmr.checking.sample import Sample
+from fastmr.engine import Run
 from fastmr.errors import Error
 from fastmr.job import Job
 from fastmr.result import Result
-from fastmr.runner.session import Session
 from fastmr.status.report import Report
 from fastmr.task.spec import Kind
 
@@ -41,8 +41,8 @@ class Trial(NamedTuple):
 class Trials:
     """With `map_only`, no trial has reducers."""
 
-    def __init__(self, session: Session, folder: str, map_only: bool) -> None:
-        self._session, self._output, self._map_only = session, os.path.join(folder, "trial"), map_only
+    def __init__(self, run: Run, folder: str, map_only: bool) -> None:
+        self._run, self._output, self._map_only = run, os.path.join(folder, "trial"), map_only
         self._last: Result | None = None
         self.undivided = False
         """Run one map and one reducer whatever is asked: the job is known to raise otherwise."""
@@ -53,7 +53,7 @@ class Trials:
             maps = reducers = 1
         pieces = [piece.size for each in sample.pieces for piece in each]
         split_size = sample.size / maps + (len(pieces) if maps == 1 else max(pieces, default=0) / 2)
-        self._last = self._session.round(
+        self._last = self._run.write(
             job,
             sample.inputs(),
             self._output,

@@ -9,7 +9,7 @@ from fastmr.cli.parser import Parser
 from fastmr.errors import InputError
 from fastmr.formats.stores import Disk, public_name, store_for
 from fastmr.status.report import Report, decode
-from fastmr.status.story import story
+from fastmr.status.text_report import story
 
 LARGEST_REPORT = 256 << 20
 

@@ -41,11 +41,6 @@ def identity(packed: Packed, split_size: int) -> Identity:
     return Identity(_code(packed), _input(packed), _hex((packed.output_digest, program.reducers, split_size, starts)))
 
 
-def job_digest(packed: Packed) -> str:
-    """Of the code, and of as much of the input as this machine sees."""
-    return _hex((_code(packed), _input(packed)))
-
-
 def _hex(value: object) -> str:
     return Walk().code_digest(value).hex()
 

@@ -2,15 +2,14 @@
 
 from collections.abc import Iterable
 
-from fastmr.coordinator.events import Attempt
-from fastmr.coordinator.state import Phase
+from fastmr.coordinator.state import AttemptState, Phase
 
 MIN_AGE = 1.0
 """Seconds. A younger attempt's rate says little, and a copy of it could save little."""
 MARGIN = 1.5
 
 
-def stragglers(phase: Phase, attempts: Iterable[Attempt], now: float) -> list[Attempt]:
+def stragglers(phase: Phase, attempts: Iterable[AttemptState], now: float) -> list[AttemptState]:
     """Attempts without a twin that need well over a typical task's time to finish, the longest first."""
     if not phase.durations:
         return []

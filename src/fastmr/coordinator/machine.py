@@ -1,341 +1,225 @@
-"""The coordinator of one round: `handle(event, now)` returns commands. Every transition of a task is in this file.
+"""The coordinator of a run: `handle(event, now)` returns commands. This file has the stages of a round.
 
-Invariants, which the simulator checks after every event:
+    idle -> surveying -> planning -> running -> publishing -> idle
+               ^------------------------'  a named host has input that the plan lacks
 
-- A task has at most one commit at a time, and only a running attempt can commit.
-- While a reduce is open, each committed map's output is on a usable host.
-- All committed and running reduces read the same version of every map. When a map comes back with another
-  digest, they are all done again.
-- A map never waits for a reduce: a reduce that lacks input gives way in its host's slots.
-- The state is O(maps + reduces + hosts), besides each host's list of the maps whose input it holds.
+A round is over when its tasks have committed, no named host can still tell of more input, and every kept part is safe.
 """
 
 import math
+import os
 from collections.abc import Sequence
+from itertools import count
+from typing import Literal
 
-from msgspec import Struct
-
+from fastmr.coordinator import commands as do
 from fastmr.coordinator import events as ev
-from fastmr.coordinator.backups import stragglers
-from fastmr.coordinator.placement import Reservations, choose
-from fastmr.coordinator.state import Host, Phase, TaskState
-from fastmr.task.spec import Kind
+from fastmr.coordinator.failures import MAX_FAILURES
+from fastmr.coordinator.inputs import InputLocations
+from fastmr.coordinator.parts import KeptParts, retry_delay
+from fastmr.coordinator.roster import Roster, listed
+from fastmr.coordinator.state import HostState
+from fastmr.coordinator.tasks import Scheduler
+from fastmr.task.spec import Failed
 
-MAX_FAILURES = 4
-MAX_MISHAPS = 16
-MAX_STRIKES = 3
-LOCALITY_SECONDS = 0.25
-"""How long, at the start, a map waits for an expected host that may hold its input."""
-
-
-class Plan(Struct, frozen=True, kw_only=True):
-    maps: int
-    reducers: int
-    samples: Sequence[int] = ()
-    """The maps whose input is sampled first."""
-    backups: bool = True
-    task_timeout: float = 600.0
-    first_serial: int = 0
+Stage = Literal["idle", "surveying", "planning", "running", "publishing", "fetching", "failed"]
+"""fetching: the program waits for parts to reach the driver."""
 
 
 class Coordinator:
-    def __init__(self, plan: Plan) -> None:
-        self.plan = plan
-        self.samples = Phase("sample", plan.samples)
-        self.maps = Phase("map", range(plan.maps))
-        self.reduces = Phase("reduce", range(plan.reducers))
-        self.phases = {phase.kind: phase for phase in (self.samples, self.maps, self.reduces)}
-        self.usable: dict[int, Host] = {}
-        self.excluded: dict[int, Host] = {}
-        self.attempts: dict[int, ev.Attempt] = {}
-        self.aborted = False
-        self.expecting = False
-        """Set by the caller while a named host has yet to join, which a task may then wait for."""
-        self._free: dict[int, Host] = {}
-        self._free_for_maps: dict[int, Host] = {}
-        self._reservations = Reservations(self.reduces)
-        self._deferred: list[tuple[Kind, int]] = []
-        self._first_joined = math.inf
-        self._serial = plan.first_serial
-        self._commands: list[ev.Command] = []
+    def __init__(self, settings: ev.Settings) -> None:
+        self.settings = settings
+        self.stage: Stage = "idle"
+        self._commands: list[do.Command] = []
+        self.roster = Roster(settings)
+        self.parts = KeptParts(settings, self.roster, self._commands)
+        self.inputs = InputLocations(ev.RoundOpened(), self.roster, self.parts)
+        self.tasks: Scheduler | None = None
+        self._serials = count(settings.first_serial)
+        self._planned_files = 0
+        self._publish_failures = 0
+        self._publish_at = 0.0
+        self._wanted: Sequence[bytes] = ()
+        self._wanted_since = 0.0
 
-    @property
-    def finished(self) -> bool:
-        return not self.aborted and not (self.reduces if self.plan.reducers else self.maps).open
-
-    def restore(self, kind: Kind, index: int, serial: int, digest: int) -> None:
-        """Before any event: an interrupted run committed this. A map's output counts only once a host has found it."""
-        phase = self.phases[kind]
-        task = phase.tasks[index]
-        task.serial, task.digest = serial, digest
-        if kind == "reduce" or not self.plan.reducers:
-            self._mark_committed(phase, index)
-
-    def handle(self, event: ev.Event, now: float) -> list[ev.Command]:
-        if self.aborted or self.finished:
+    def handle(self, event: ev.Event, now: float) -> list[do.Command]:
+        if isinstance(event, ev.Progressed):
+            if self.tasks:
+                self.tasks.progressed(event, now)
             return []
-        self._commands = []
+        self._take(event, now)
+        if self.stage not in ("idle", "failed"):
+            self._advance(now)
+        commands = self._commands[:]
+        self._commands.clear()
+        return commands
+
+    def _take(self, event: ev.Event, now: float) -> None:
+        tasks, hosts = self.tasks, self.roster.hosts
         match event:
-            case ev.Progressed():
-                self._progressed(event, now)
-                return []
-            case ev.Succeeded() if event.serial in self.attempts:
-                self._succeeded(self.attempts[event.serial], event.digest, now)
-            case ev.Faulted() if event.serial in self.attempts:
-                self._faulted(self.attempts[event.serial], event)
+            case ev.Ended() if tasks:
+                tasks.ended(event, now)
             case ev.Tick():
-                self._tick(now)
+                self._tick(event, now)
+            case ev.Transferred() if event.host in hosts:
+                hosts[event.host].moved = now if event.size else hosts[event.host].moved
+                if tasks and event.source != event.host:
+                    tasks.links.add(event)
+            case ev.UploadFailed() if tasks and event.serial in tasks.attempts:
+                tasks.failed(tasks.attempts[event.serial], Failed(cause="output", message=event.message), now)
+            case ev.OutputMissing() if tasks:
+                tasks.output_missing(event, now)
+            case ev.Partitioned() if tasks:
+                tasks.partitioned(event)
             case ev.HostJoined():
-                self._first_joined = min(self._first_joined, now)
-                self._admit(host := Host(event.host, event.name, event.slots, event.holds))
-                for index, serial in event.kept:
-                    self._output_found(host, index, serial)
+                self.roster.joined(event, now)
+                self._commands.append(do.Open(event.host))
+            case ev.HostOpened() if event.host in hosts:
+                self.roster.opened(host := hosts[event.host])
+                host.kept = event.maps
+                self.parts.found(host.id, event.parts)
+                self._introduce(host, now)
             case ev.HostLost():
-                self._host_lost(event.host)
-            case ev.OutputMissing() if self.maps.tasks[event.map].serial == event.serial:
-                self._output_damaged(event.map, event.message)
-            case ev.Partitioned():
-                self._partitioned(event)
-        if self.aborted or self.finished:
-            for attempt in list(self.attempts.values()):
-                self._end(ev.Finish(attempt, "killed"))
+                self._host_lost(event.host, event.label, event.reason, now)
+            case ev.NoMoreHosts():
+                self.roster.exhausted = True
+            case ev.RoundOpened():
+                self.stage, self.inputs = "surveying", InputLocations(event, self.roster, self.parts)
+                self._publish_failures, self._publish_at = 0, 0.0
+                self.roster.surveying.clear()
+                self._introduce_all(now)
+            case ev.Surveyed() if event.host in hosts and self.stage in ("surveying", "planning", "running"):
+                self.roster.surveying.discard(event.host)
+                self._fail(self.inputs.surveyed(hosts[event.host], event))
+                if tasks and self.inputs.count == self._planned_files:
+                    tasks.admit(hosts[event.host], now)
+            case ev.Planned() if self.stage == "planning":
+                parts = self.roster, self.inputs, self.parts, self._serials, self._commands
+                self.stage, self.tasks = "running", Scheduler(event, self.settings, *parts)
+                self._introduce_all(now)
+            case ev.Published() if self.stage == "publishing":
+                self._published(event.error, now)
+            case ev.RoundClosed():
+                self._close(keep_maps=event.keep)
+            case ev.PartsRestored():
+                for path, size, on_driver in event.parts:
+                    self.parts.add(path, size, [ev.DRIVER] * on_driver)
+            case ev.PartsWanted():
+                self.stage, self._wanted, self._wanted_since = "fetching", event.paths, now
+                self.roster.surveying.clear()
+                self.parts.want(event.paths)
+            case ev.PartsDropped():
+                self.parts.drop(event.folder)
+            case ev.Copied():
+                self._fail(self.parts.copied(event, now))
+
+    def _advance(self, now: float) -> None:
+        """Take the round as far as it can go."""
+        roster, inputs, settings = self.roster, self.inputs, self.settings
+        if settings.require_hosts and (down := (roster.named & roster.absent.keys()) - roster.heard):
+            reasons = listed({label: roster.absent[label] for label in down})
+            self._fail(Failed(cause="lost", message=f"Every host is required, and these are down:{reasons}"))
+        if self.stage == "running" and inputs.count != self._planned_files:
+            self._close(keep_maps=False)
+            self.stage = "surveying"
+        if self.stage == "surveying":
+            # Work starts on what the driver sees, unless that is known to be only a part.
+            waits = inputs.opened.patient or inputs.opened.missing or inputs.count
+            if not (waits and inputs.awaited) and not (inputs.opened.patient and roster.expecting):
+                self._plan()
+        if self.stage == "running" and self.tasks:
+            self._run(self.tasks, now)
+        if self.stage == "publishing" and now >= self._publish_at:
+            self._publish_at = math.inf
+            self._commands.append(do.Publish(inputs.unasked(), sorted(roster.named & roster.expected)))
+        if self.stage == "fetching":
+            self._fetch(now)
+
+    def _plan(self) -> None:
+        if not self.inputs.awaited and (failure := self.inputs.incomplete(self.settings.require_hosts)):
+            self._fail(failure)
         else:
-            self._dispatch(now)
-        return self._commands
+            self.stage, self._planned_files = "planning", self.inputs.count
+            self._commands.append(do.Plan([list(files.values()) for files in self.inputs.more]))
 
-    # Attempts.
-
-    def _progressed(self, event: ev.Progressed, now: float) -> None:
-        if (attempt := self.attempts.get(event.serial)) is None:
+    def _run(self, tasks: Scheduler, now: float) -> None:
+        roster, settings = self.roster, self.settings
+        if tasks.abort:
+            self.stage = "failed"
+            self._commands.append(tasks.abort)
             return
-        if attempt.began is None:
-            attempt.began = attempt.moved = now
-        if event.steps != attempt.steps:
-            attempt.steps, attempt.moved = event.steps, now
-        attempt.fraction = event.fraction
+        self.parts.start_copies(now)
+        if not tasks.finished:
+            tasks.dispatch(now)
+            if roster.exhausted and not roster.hosts:
+                self._fail(Failed(cause="lost", message=f"No host is left to run the job.{listed(roster.absent)}"))
+        elif self.parts.settled and not self.inputs.awaited:
+            if failure := self.inputs.incomplete(settings.require_hosts):
+                self._fail(failure)
+            elif not ((settings.leftovers or settings.require_hosts) and roster.expecting):
+                self._commands.append(do.End())
+                self.stage, self.tasks = "publishing", None
 
-    def _succeeded(self, attempt: ev.Attempt, digest: int, now: float) -> None:
-        phase, host = self.phases[attempt.kind], self.usable[attempt.host]
-        task = phase.tasks[attempt.index]
-        if attempt.began is not None:
-            phase.durations.append(now - attempt.began)
-        phase.proven.add(host.id)
-        host.strikes = 0
-        if phase is self.maps and self.plan.reducers and task.digest not in (None, digest):
-            self._redo_reduces()
-        self._mark_committed(phase, attempt.index)
-        task.serial, task.digest = attempt.serial, digest
-        self._end(ev.Finish(attempt, "committed"))
-        self._settle(phase, attempt.index, host)
-        blamed, task.failed_on = set(task.failed_on) - {host.id}, ()
-        for other in sorted(blamed):
-            if suspect := self.usable.get(other):
-                suspect.strikes += 1
-                if suspect.strikes >= MAX_STRIKES and not self.finished:
-                    self._exclude(suspect, f"{suspect.strikes} tasks in a row failed there and succeeded elsewhere")
+    def _published(self, error: str, now: float) -> None:
+        self._publish_failures += bool(error)
+        if not error:
+            self._close(keep_maps=False)
+        elif self._publish_failures < MAX_FAILURES and self.settings.retries:
+            self._publish_at = now + retry_delay(self.settings, self._publish_failures)
+        else:
+            self._fail(Failed(cause="output", message=error))
 
-    def _faulted(self, attempt: ev.Attempt, event: ev.Faulted) -> None:
-        phase = self.phases[attempt.kind]
-        task = phase.tasks[attempt.index]
-        damaged_input = event.cause == "corrupt" and event.source in self.maps.tasks and phase is self.reduces
-        if event.cause in ("user", "host", "corrupt") and not damaged_input:
-            task.failed_on += (attempt.host,)
-        self._end(ev.Finish(attempt, "failed", event.message))
-        if event.cause == "input":
-            self._abort(ev.Abort(attempt.kind, attempt.index, event.cause, event.message))
-        elif damaged_input:
-            # An older reduce may have read output that has been replaced since. If not, its retry will tell.
-            if attempt.serial > self.maps.tasks[event.source].serial:
-                self._output_damaged(event.source, event.message)
-        elif event.cause == "input-host":
-            self._mishap(attempt.kind, attempt.index, event.message)
-        elif event.cause != "skip":
-            self._judge(phase, attempt.index, event)
+    def _fetch(self, now: float) -> None:
+        self.parts.start_copies(now)
+        waiting = self._wanted = [path for path in self._wanted if ev.DRIVER not in self.parts.holders(path)]
+        if not waiting:
+            self.stage = "idle"
+        elif self.roster.expecting or self.parts.holders(waiting[0]):
+            self._wanted_since = now
+        elif now - self._wanted_since > self.roster.patience:
+            message = f"Every host that has {os.fsdecode(waiting[0])} is gone.{listed(self.roster.absent)}"
+            self._fail(Failed(cause="lost", message=message))
 
-    def _judge(self, phase: Phase, index: int, event: ev.Faulted) -> None:
-        """Give up on a task that has failed often enough on hosts known to work, or on every host."""
-        failed_on = phase.tasks[index].failed_on
-        if sum(host in phase.proven for host in failed_on) < MAX_FAILURES:
-            if len(failed_on) < MAX_MISHAPS and any(failed_on.count(host) < MAX_FAILURES for host in self.usable):
-                return
-            if self.expecting:
-                self._deferred.append((phase.kind, index))
-                phase.dequeue(index)
-                return
-        message = f"{event.message}\nThe task failed {len(failed_on)} times, so the job was stopped."
-        self._abort(ev.Abort(phase.kind, index, event.cause, message))
+    def _fail(self, failure: Failed | None) -> None:
+        if failure and self.stage not in ("idle", "failed"):
+            self.stage = "failed"
+            self._commands.append(do.Abort(failure))
 
-    def _mishap(self, kind: Kind, index: int, message: str) -> None:
-        task = self.phases[kind].tasks[index]
-        task.mishaps += 1
-        if task.mishaps >= MAX_MISHAPS:
-            self._abort(ev.Abort(kind, index, "host", f"{kind} {index} was lost {task.mishaps} times. Last: {message}"))
-
-    def _abort(self, command: ev.Abort) -> None:
-        if not self.aborted:
-            self.aborted = True
-            self._commands.append(command)
-
-    def _tick(self, now: float) -> None:
-        if not self.expecting:
-            self._resume_deferred()
-        limit = self.plan.task_timeout
-        for attempt in [a for a in self.attempts.values() if a.began is not None and now - a.moved > limit]:
-            message = (
-                f"{attempt.kind} {attempt.index} on {self.usable[attempt.host].name} made no progress for {limit:g} s. "
-                "If one record can take that long, raise task_timeout (--task-timeout)."
-            )
-            phase = self.phases[attempt.kind]
-            phase.tasks[attempt.index].failed_on += (attempt.host,)
-            self._end(ev.Finish(attempt, "killed", message))
-            self._judge(phase, attempt.index, ev.Faulted(attempt.serial, "user", message))
-        if self._reservations.stale and self.maps.durations and self.usable:
-            self._commands += self._reservations.rebalance(self.usable.values())
-        phase = self._current()
-        if self.plan.backups and self._free and not phase.waiting and not self.aborted:
-            for slow in stragglers(phase, self.attempts.values(), now):
-                failed_on = phase.tasks[slow.index].failed_on
-                hosts = (h for h in self._free.values() if h.id != slow.host or len(self.usable) == 1)
-                if host := next((h for h in hosts if h.id not in failed_on), None):
-                    self._start(phase, slow.index, host)
-
-    def _resume_deferred(self) -> None:
-        for kind, index in self._deferred:
-            task = self.phases[kind].tasks[index]
-            if not task.committed and not task.running:
-                self.phases[kind].enqueue(index)
-        self._deferred.clear()
-
-    def _current(self) -> Phase:
-        return self.samples if self.samples.open else self.maps if self.maps.open else self.reduces
-
-    def _dispatch(self, now: float) -> None:
-        phase = self._current()
-        steal = not self.expecting or phase is self.reduces or now >= self._first_joined + LOCALITY_SECONDS
-        for free in (self._free, self._free_for_maps) if phase is self.maps else (self._free,):
-            while phase.waiting and (choice := choose(phase, free.values(), self.usable, steal=steal)):
-                self._start(phase, *choice)
-
-    def _start(self, phase: Phase, index: int, host: Host) -> None:
-        task = phase.tasks[index]
-        local = phase is not self.reduces and host.has_input(index)
-        attempt = ev.Attempt(self._serial, phase.kind, index, task.attempts, host.id, bool(task.running), local)
-        self._serial += 1
-        task.attempts += 1
-        task.running += (attempt,)
-        phase.dequeue(index)
-        self.attempts[attempt.serial] = host.attempts[attempt.serial] = attempt
-        host.reducing += phase is self.reduces
-        self._refile(host)
-        self._commands.append(ev.Start(attempt))
-        if phase is self.reduces:
-            self._commands += self._reservations.release(index)
-
-    def _end(self, command: ev.Finish) -> None:
-        attempt = command.attempt
-        phase, host = self.phases[attempt.kind], self.usable[attempt.host]
-        task = phase.tasks[attempt.index]
-        del self.attempts[attempt.serial], host.attempts[attempt.serial]
-        host.reducing -= phase is self.reduces
-        self._refile(host)
-        task.running = tuple(other for other in task.running if other is not attempt)
-        if not task.running and not task.committed:
-            phase.enqueue(attempt.index)
-        self._commands.append(command)
-
-    # Committed work.
-
-    def _mark_committed(self, phase: Phase, index: int) -> None:
-        phase.tasks[index].committed = True
-        phase.open -= 1
-        phase.dequeue(index)
-
-    def _settle(self, phase: Phase, index: int, host: Host) -> None:
-        """The task has just committed on this host: stop its twins, and tell the reducers where a map's output is."""
-        task = phase.tasks[index]
-        task.host = host.id
-        for twin in task.running:
-            self._end(ev.Finish(twin, "killed"))
-        if phase is self.maps and self.plan.reducers:
-            host.outputs.add(index)
-            self._commands.append(ev.Publish(index, task.serial, host.id))
-            if self._reservations.stale and (len(phase.durations) == 1 or not phase.open):
-                self._commands += self._reservations.rebalance(self.usable.values())
-
-    def _output_found(self, host: Host, index: int, serial: int) -> None:
-        task = self.maps.tasks[index]
-        if task.serial == serial and not task.committed:
-            self._mark_committed(self.maps, index)
-            self._settle(self.maps, index, host)
-
-    def _output_damaged(self, index: int, message: str) -> None:
-        task = self.maps.tasks[index]
-        if task.committed:
-            self.usable[task.host].outputs.remove(index)
-            self._undo(self.maps, index, task)
-            self._mishap("map", index, message)
-
-    def _redo_reduces(self) -> None:
-        for index, task in self.reduces.tasks.items():
-            if task.committed:
-                self._undo(self.reduces, index, task)
-            for attempt in task.running:
-                self._end(ev.Finish(attempt, "killed"))
-        self._reservations.stale = True
-
-    def _undo(self, phase: Phase, index: int, task: TaskState) -> None:
-        task.committed = False
-        phase.open += 1
-        phase.enqueue(index)
-        self._commands.append(ev.Undo(phase.kind, index))
+    def _close(self, *, keep_maps: bool) -> None:
+        """It trusts the scheduler's state as little as it can, since Ctrl-C may have struck in mid-event."""
+        self.stage, tasks, self.tasks = "idle", self.tasks, None
+        if tasks:
+            self._commands.append(do.End(keep_maps))
+            tasks.forget_parts()
 
     # Hosts.
 
-    def _admit(self, host: Host) -> None:
-        self.usable[host.id] = host
-        self._refile(host)
-        self._reservations.stale = True
-        self._resume_deferred()
+    def _introduce_all(self, now: float) -> None:
+        for host in self.roster.hosts.values():
+            if host.opened and (self.stage == "surveying" or self.inputs.knows(host)):
+                self._introduce(host, now)
 
-    def _refile(self, host: Host) -> None:
-        """Put the host at the back of the queues of those with room, so that work is dealt in turns."""
-        busy = len(host.attempts)
-        for free, load in ((self._free, busy), (self._free_for_maps, busy - host.reducing)):
-            free.pop(host.id, None)
-            if load < host.slots:
-                free[host.id] = host
+    def _introduce(self, host: HostState, now: float) -> None:
+        """Bring a host into the round: it says which input it has, and then gets tasks."""
+        if self.stage in ("surveying", "planning", "running") and not self.inputs.knows(host):
+            self.roster.surveying.add(host.id)
+            self._commands.append(do.Survey(host.id))
+        elif self.tasks:
+            self.tasks.admit(host, now)
 
-    def _host_lost(self, id: int) -> None:
-        self.excluded.pop(id, None)
-        if host := self.usable.get(id):
-            running = list(host.attempts.values())
-            self._withdraw(host, lost=True)
-            for attempt in running:
-                self._mishap(attempt.kind, attempt.index, f"{host.name} was lost while running it.")
-        if not self.usable:
-            while self.excluded:
-                self._admit(self.excluded.popitem()[1])
+    def _host_lost(self, id: int | None, label: str, reason: str, now: float) -> None:
+        if host := self.roster.lost(id, label, reason):
+            self.inputs.forget(host.id)
+            self.parts.forget(host.id)
+            if self.tasks:
+                self.tasks.host_lost(host.id, now)
 
-    def _partitioned(self, event: ev.Partitioned) -> None:
-        fetcher, source = self.usable.get(event.host), self.usable.get(event.source)
-        if fetcher and source and fetcher is not source:
-            fetcher.disputes += 1
-            source.disputes += 1
-            self._exclude(fetcher if fetcher.disputes > source.disputes else source, event.message)
-
-    def _exclude(self, host: Host, reason: str) -> None:
-        """Stop using the host, until no other is left."""
-        self._commands.append(ev.Exclude(host.id, reason))
-        self._withdraw(host, lost=False)
-        self._commands.append(ev.Prefetch(host.id, []))
-        host.strikes = 0
-        self.excluded[host.id] = host
-
-    def _withdraw(self, host: Host, *, lost: bool) -> None:
-        for attempt in list(host.attempts.values()):
-            self._end(ev.Finish(attempt, "lost" if lost else "killed"))
-        for index in sorted(host.outputs):
-            self._undo(self.maps, index, self.maps.tasks[index])
-        host.outputs.clear()
-        self._reservations.forget(host)
-        del self.usable[host.id], self._free[host.id], self._free_for_maps[host.id]
+    def _tick(self, tick: ev.Tick, now: float) -> None:
+        for host in self.roster.stuck(tick, now):
+            reason = f"its agent has been stuck for {self.roster.patience:g} s, as when a scratch or input folder hangs"
+            self._commands.append(do.Dismiss(host.id, reason))
+            self._host_lost(host.id, host.label, reason, now)
+        for failure in self.parts.overdue(now):
+            self._fail(self.parts.copied(failure, now))
+        if self.tasks and self.stage == "running":
+            self.tasks.tick(now)

@@ -6,15 +6,17 @@ to the host that has been fetching its partition, unless another is free first.
 
 from collections.abc import Collection
 
-from fastmr.coordinator.events import Prefetch
-from fastmr.coordinator.state import Host, Phase
+from fastmr.coordinator.commands import Prefetch
+from fastmr.coordinator.state import HostWork, Phase
 
 MAX_AVOIDED = 3
 """A host takes nothing new while this many tasks that failed on it are waiting for another host."""
 RESERVED_PER_SLOT = 16
 
 
-def choose(phase: Phase, free: Collection[Host], usable: Collection[int], *, steal: bool) -> tuple[int, Host] | None:
+def choose(
+    phase: Phase, free: Collection[HostWork], usable: Collection[int], *, steal: bool
+) -> tuple[int, HostWork] | None:
     """A task and the host for it. Only with `steal` may a host take a map whose input is elsewhere."""
     thief = None
     for host in free:
@@ -33,7 +35,7 @@ def choose(phase: Phase, free: Collection[Host], usable: Collection[int], *, ste
     return (next(reversed(phase.fresh)), thief) if thief and steal and phase.fresh else None
 
 
-def _own_task(phase: Phase, host: Host) -> int | None:
+def _own_task(phase: Phase, host: HostWork) -> int | None:
     if phase.kind == "reduce":
         return host.reserved[0] if host.reserved else None
     if phase.kind == "sample" or host.holds is None:
@@ -53,12 +55,12 @@ class Reservations:
 
     def __init__(self, reduces: Phase) -> None:
         self._reduces = reduces
-        self._owner: dict[int, Host] = {}
+        self._owner: dict[int, HostWork] = {}
         self._unowned: list[int] = []
         """Last first. It may hold reduces that have started since."""
         self.stale = True
 
-    def rebalance(self, hosts: Collection[Host]) -> list[Prefetch]:
+    def rebalance(self, hosts: Collection[HostWork]) -> list[Prefetch]:
         """Share the waiting reduces by slots, moving as few as possible."""
         self.stale = False
         waiting = self._reduces.fresh
@@ -86,13 +88,13 @@ class Reservations:
         self._top_up(host)
         return [Prefetch(host.id, host.reserved[:])]
 
-    def forget(self, host: Host) -> None:
+    def forget(self, host: HostWork) -> None:
         for index in host.reserved:
             del self._owner[index]
         host.reserved = []
         self.stale = True
 
-    def _top_up(self, host: Host) -> bool:
+    def _top_up(self, host: HostWork) -> bool:
         while self._unowned:
             if (index := self._unowned.pop()) in self._reduces.fresh:
                 host.reserved.append(index)

@@ -9,16 +9,20 @@ import time
 from collections import Counter
 from collections.abc import Callable
 from contextlib import suppress
+from itertools import count
 from threading import Condition, Thread
 
 from fastmr.shuffle import protocol
-from fastmr.shuffle.client import Connections
+from fastmr.shuffle.client import RETRY_SECONDS, Connections
 from fastmr.task.spec import Segment
 from fastmr.wire.channel import Channel
-from fastmr.wire.messages import Data, Location, Missing, Peer, Published, Read, Setup, Unreachable
+from fastmr.wire.messages import Location, Locations, Missing, Peer, Setup, Unreachable
 
 THREADS = 4
-RETRY_SECONDS = 0.2
+SEGMENT_COST = 2048
+"""Bytes that a link could move in the time that asking for a segment takes. Tiny segments make no link slow."""
+
+_file_numbers = count()
 
 
 class _Partition:
@@ -35,7 +39,7 @@ class _Partition:
         self.error: OSError | None = None
 
 
-class _Source:
+class _Sender:
     def __init__(self, peer: Peer) -> None:
         self.peer = peer
         self.log: list[Location] = []
@@ -53,34 +57,32 @@ class Fetcher:
     def __init__(
         self,
         setup: Setup,
-        secret: bytes,
-        round: int,
+        connections: Connections,
         *,
         place: Callable[[int, str], str],
         arrived: Callable[[], None],
         complain: Callable[[Missing | Unreachable], None],
     ) -> None:
         self._setup = setup
-        self._round = round
         self._place = place
         self._arrived = arrived
         self._complain = complain
-        self._connections = Connections(setup, secret)
+        self._connections = connections
         self._changed = Condition()
-        self._sources: dict[int, _Source] = {}
+        self._sources: dict[int, _Sender] = {}
         self._due: dict[int, None] = {}
         """The hosts that may have something to fetch, in the order of their turns."""
         self._locations: dict[int, Location] = {}
         self._partitions: dict[int, _Partition] = {}
         self._reserved: list[int] = []
         self._needed: Counter[int] = Counter()
-        self._files = self._count = self._threads = 0
+        self._count = self._threads = 0
         self._stopped = False
 
-    def learn(self, news: Published) -> None:
+    def learn(self, news: Locations) -> None:
         with self._changed:
             for peer in news.peers:
-                self._sources[peer.id] = _Source(peer)
+                self._sources[peer.id] = _Sender(peer)
             for location in news.locations:
                 if self._locations.pop(location.map, None):
                     for partition in self._partitions.values():
@@ -107,47 +109,35 @@ class Fetcher:
             self._needed -= Counter([partition])
             self._review()
 
-    def segments(self, index: int, count: int) -> list[Segment] | None:
-        """The partition's segments, once `count` maps' are here. Raises OSError if they could not be stored."""
+    def segments(self, index: int, maps: int) -> list[Segment] | None:
+        """The partition's segments, once so many maps' are here. Raises OSError if they could not be stored."""
         with self._changed:
             partition = self._partitions[index]
             if partition.error:
                 raise partition.error
-            if len(partition.segments) < count:
+            if len(partition.segments) < maps:
                 return None
             return [Segment(partition.path, *span, source) for source, span in partition.segments.items() if span[1]]
 
     def take_count(self) -> int:
         """The bytes fetched since the last call."""
         with self._changed:
-            count, self._count = self._count, 0
-            return count
+            fetched, self._count = self._count, 0
+            return fetched
 
-    def read_input(self, peer: Peer, request: Read, answer: Callable[[Data], None]) -> None:
-        def read() -> None:
-            for _ in range(3):
-                try:
-                    return answer(self._connections.read_input(peer, self._round, request))
-                except OSError as error:
-                    problem = f"{peer.name}, which holds the input, does not answer: {error}"
-                    time.sleep(RETRY_SECONDS)
-            answer(Data(request.serial, error=problem))
-
-        Thread(target=read, name="fastmr-input", daemon=True).start()
-
-    def stop(self) -> None:
+    def stop(self) -> list[str]:
+        """Return the files that are left to remove."""
         with self._changed:
             self._stopped = True
             self._changed.notify_all()
-        self._connections.close()
+            return [partition.path for partition in self._partitions.values() if partition.size]
 
     def _review(self) -> None:
         """Keep the wanted partitions, the needed ones first, and drop the others."""
         earlier, self._partitions = self._partitions, {}
         for index in dict.fromkeys([*self._needed, *self._reserved]):
             if index not in earlier:
-                self._files += 1
-                earlier[index] = _Partition(index, self._place(index, f"fetched-{self._files}"))
+                earlier[index] = _Partition(index, self._place(index, f"fetched-{next(_file_numbers)}"))
                 self._due.update(dict.fromkeys(self._sources))
             self._partitions[index] = earlier.pop(index)
         for dropped in earlier.values():
@@ -168,10 +158,11 @@ class Fetcher:
             try:
                 with self._connections.to(source.peer) as channel:
                     items = [(location.serial, partition.index) for partition, _, location in batch]
-                    channel.send(protocol.Fetch(self._round, items))
+                    channel.send(protocol.Fetch(items))
                     for item in batch:
                         self._receive(channel, source, item, buffer)
                         source.failing_since = None
+                self._connections.count(source.peer, SEGMENT_COST * len(batch))
             except Exception as error:  # Bytes damaged on the way can raise anything in a codec.
                 self._failed(source, error)
             with self._changed:
@@ -179,7 +170,7 @@ class Fetcher:
                 self._due[source.peer.id] = None
             self._arrived()
 
-    def _next_batch(self) -> tuple[_Source, list[_Item]] | None:
+    def _next_batch(self) -> tuple[_Sender, list[_Item]] | None:
         with self._changed:
             while not self._stopped:
                 if not self._due:
@@ -192,7 +183,7 @@ class Fetcher:
                     return source, batch
             return None
 
-    def _batch_for(self, source: _Source) -> list[_Item]:
+    def _batch_for(self, source: _Sender) -> list[_Item]:
         batch: list[_Item] = []
         for partition in self._partitions.values():
             if batch and batch[0][0].index in self._needed:
@@ -205,7 +196,7 @@ class Fetcher:
                         return batch
         return batch
 
-    def _receive(self, channel: Channel, source: _Source, item: _Item, buffer: memoryview) -> None:
+    def _receive(self, channel: Channel, source: _Sender, item: _Item, buffer: memoryview) -> None:
         partition, position, location = item
         length = int.from_bytes(channel.read(8), "little", signed=True)
         if length < 0:
@@ -245,7 +236,7 @@ class Fetcher:
             error.filename = partition.path
             partition.error = error
 
-    def _failed(self, source: _Source, error: Exception) -> None:
+    def _failed(self, source: _Sender, error: Exception) -> None:
         # A host that has died is given up by the driver first, and its maps move. Only a partition gets this far.
         now = time.monotonic()
         source.failing_since = source.failing_since or now

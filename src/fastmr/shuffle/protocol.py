@@ -5,12 +5,12 @@
     int64 length    of the segment, little-endian. If negative: a frame follows with the reason why it is gone
     bytes           the segment; with compression, one frame for each `CHUNK` bytes of it
 
-A segment is made of blocks with checksums, which the reducer verifies. `ReadInput` is answered with one `Block`.
+A segment is made of blocks with checksums, which the reducer verifies. `Read` is answered with one `Block`.
 """
 
 import os
 import zlib
-from collections.abc import Container
+from collections.abc import Callable
 from typing import Any
 
 from msgspec import Struct
@@ -24,14 +24,8 @@ MAX_READ = 4 << 20
 
 
 class Fetch(Struct, tag=True, array_like=True):
-    round: int
     items: list[tuple[int, int]]
     """(serial of a map attempt, partition)"""
-
-
-class ReadInput(Struct, tag=True, array_like=True):
-    round: int
-    read: Read
 
 
 class Block(Struct, array_like=True):
@@ -47,12 +41,12 @@ def codec(name: str | None) -> Any:
     return Codec(name)
 
 
-def read_input(request: Read, allowed: Container[bytes]) -> Data:
-    """Answer a request for input bytes, if it is for one of the job's own files."""
-    if request.path not in allowed or request.offset < 0 or not 0 <= request.size <= MAX_READ:
+def read_input(request: Read, locate: Callable[[bytes], bytes | None]) -> Data:
+    """Answer a request for input bytes, if it is for one of the job's own files: `locate` says where those are."""
+    if (path := locate(request.path)) is None or request.offset < 0 or not 0 <= request.size <= MAX_READ:
         return Data(request.serial, error="That is not a part of this job's input.")
     try:
-        with open(request.path, "rb", 0) as file:
+        with open(path, "rb", 0) as file:
             fd = file.fileno()
             return Data(request.serial, os.pread(fd, request.size, request.offset), os.fstat(fd).st_size)
     except OSError as error:

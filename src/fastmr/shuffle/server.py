@@ -1,16 +1,13 @@
 """Serves this host's map output and input files to the other hosts of the run, a thread for each connection.
 
-A request names a map attempt and a partition, or a file that this host itself listed as the job's input.
-Nothing else can be read, and nothing is decoded before the caller has proved the secret.
+A request names a map attempt and a partition, a kept part, or a file that this host itself listed as the job's
+input. Nothing else can be read, and nothing is decoded before the caller has proved the secret.
 """
 
 import errno
 import os
 import select
 import socket
-from collections.abc import Callable
-from contextlib import suppress
-from threading import Thread
 from typing import Protocol
 
 from msgspec import msgpack
@@ -20,8 +17,8 @@ from fastmr.errors import CorruptError, Error
 from fastmr.shuffle import protocol
 from fastmr.wire import auth
 from fastmr.wire.channel import Channel
-from fastmr.wire.messages import Setup
-from fastmr.wire.server import listen
+from fastmr.wire.messages import Read, Setup
+from fastmr.wire.server import ThreadingServer, listen
 
 MAX_UNPROVEN = 128
 """Connections that have yet to prove the secret. One more pushes out the oldest."""
@@ -30,73 +27,55 @@ _SMALL = 32 << 10
 
 
 class Holdings(Protocol):
-    number: int
     outputs: dict[int, str]
-    inputs: set[bytes]
+    """Map output: serial -> file."""
+
+    def locate(self, path: bytes) -> bytes | None:
+        """Where an input file or a kept part is on this host. None for any other path."""
 
 
-class Server:
-    def __init__(self, setup: Setup, secret: bytes, holdings: Callable[[], Holdings | None]) -> None:
+class ShuffleServer:
+    def __init__(self, setup: Setup, secret: bytes, holdings: Holdings) -> None:
         self._secret = auth.derive(secret, setup.nonce, setup.id)
         self._setup = setup
         self._holdings = holdings
         self._unproven: dict[Channel, None] = {}
-        self._closed = False
         try:
-            self._socket = listen(setup.settings.address, setup.settings.port or 0)
+            listening = listen(setup.settings.address, setup.settings.port or 0)
         except OSError as error:
             raise Error(f"The shuffle server cannot listen: {error}. Choose another port for this host.") from None
-        self.port: int = self._socket.getsockname()[1]
-        Thread(target=self._accept, name="fastmr-shuffle", daemon=True).start()
+        server = ThreadingServer(listening, self._serve, "fastmr-shuffle")
+        self.port, self.close = server.port, server.close
+        server.start()
 
-    def close(self) -> None:
-        self._closed = True
-        with suppress(OSError):
-            self._socket.shutdown(socket.SHUT_RDWR)
+    def _serve(self, connection: socket.socket) -> None:
+        channel = Channel(connection.fileno(), connection.fileno(), self._setup.timeout)
+        for oldest in list(self._unproven)[:-MAX_UNPROVEN]:
+            oldest.interrupt("too many connections")
+        self._unproven[channel] = None
+        try:
+            auth.prove(channel, self._secret, calling=False)
+        finally:
+            del self._unproven[channel]
+        channel.timeout = None
+        connection.setsockopt(socket.SOL_SOCKET, socket.SO_KEEPALIVE, 1)
+        decoder = msgpack.Decoder(protocol.Fetch | Read)
+        while True:
+            request = channel.receive(decoder, protocol.MAX_REQUEST)
+            if isinstance(request, protocol.Fetch):
+                self._send_segments(channel, request)
+            else:
+                data = protocol.read_input(request, self._holdings.locate)
+                channel.send(protocol.Block(data, protocol.checksum(data)))
 
-    def _accept(self) -> None:
-        with self._socket:
-            while not self._closed:
-                try:
-                    connection, _ = self._socket.accept()
-                except OSError:
-                    select.select([], [], [], 0.05)  # Out of descriptors, for now.
-                    continue
-                channel = Channel(connection.fileno(), connection.fileno(), self._setup.timeout)
-                for oldest in list(self._unproven)[:-MAX_UNPROVEN]:
-                    oldest.interrupt("too many connections")
-                self._unproven[channel] = None
-                Thread(target=self._serve, args=(connection, channel), name="fastmr-serve", daemon=True).start()
-
-    def _serve(self, connection: socket.socket, channel: Channel) -> None:
-        with connection, suppress(OSError):
-            try:
-                connection.setsockopt(socket.IPPROTO_TCP, socket.TCP_NODELAY, 1)
-                auth.prove(channel, self._secret, calling=False)
-            finally:
-                del self._unproven[channel]
-            channel.timeout = None
-            connection.setsockopt(socket.SOL_SOCKET, socket.SO_KEEPALIVE, 1)
-            decoder = msgpack.Decoder(protocol.Fetch | protocol.ReadInput)
-            while True:
-                request = channel.receive(decoder, protocol.MAX_REQUEST)
-                holdings = self._holdings()
-                if holdings is None or holdings.number != request.round:
-                    return
-                if isinstance(request, protocol.Fetch):
-                    self._send_segments(channel, holdings, request)
-                else:
-                    data = protocol.read_input(request.read, holdings.inputs)
-                    channel.send(protocol.Block(data, protocol.checksum(data)))
-
-    def _send_segments(self, channel: Channel, holdings: Holdings, request: protocol.Fetch) -> None:
+    def _send_segments(self, channel: Channel, request: protocol.Fetch) -> None:
         codec = protocol.codec(self._setup.compression)
         gathered = bytearray()
         for serial, partition in request.items:
             fd = -1
             try:
                 try:
-                    fd = os.open(holdings.outputs[serial], os.O_RDONLY)
+                    fd = os.open(self._holdings.outputs[serial], os.O_RDONLY)
                     offset, length = segment_range(fd, partition)
                 except (KeyError, OverflowError, OSError, CorruptError) as error:
                     if isinstance(error, OSError) and error.errno == errno.EMFILE:

@@ -9,7 +9,7 @@ from operator import attrgetter
 
 from msgspec.structs import replace
 
-from fastmr.status.report import Attempt
+from fastmr.status.report import AttemptEntry
 from fastmr.status.wording import clip
 
 MOST_PRINTERS = 2000
@@ -29,10 +29,10 @@ class AttemptLogs:
         self._printers = 0
         self._failures = 0
         self._latest_failures: deque[int] = deque()
-        self._whole: dict[int, Attempt] = {}
-        self._abridged: dict[int, Attempt] = {}
+        self._whole: dict[int, AttemptEntry] = {}
+        self._abridged: dict[int, AttemptEntry] = {}
 
-    def add(self, attempt: Attempt, error: str, stdout: str, stderr: str) -> None:
+    def add(self, attempt: AttemptEntry, error: str, stdout: str, stderr: str) -> None:
         if attempt.outcome in ("failed", "lost"):
             self._admit_failure(attempt.id)
         elif not (stdout or stderr):
@@ -47,10 +47,10 @@ class AttemptLogs:
         self._whole[attempt.id] = replace(attempt, **texts)
         self._abridged[attempt.id] = replace(attempt, **short, abridged=short != texts)
 
-    def attempts(self, *, abridged: bool) -> list[Attempt]:
+    def attempts(self, *, abridged: bool) -> list[AttemptEntry]:
         return sorted((self._abridged if abridged else self._whole).values(), key=attrgetter("id"))
 
-    def find(self, number: int) -> Attempt | None:
+    def find(self, number: int) -> AttemptEntry | None:
         return self._whole.get(number)
 
     def _admit_failure(self, number: int) -> None:

@@ -1,7 +1,7 @@
-"""The one object that the runner tells about a run. It keeps the books, logs, and owns the bars and the page.
+"""The one object that the driver tells about a run. It keeps the figures, logs, and owns the bars and the page.
 
 Events come from one thread, and cost a few microseconds. Bars and page read from threads of their own, under a lock
-that is never held during I/O. No thread starts before the first round does, so the runner may fork until then.
+that is never held during I/O. No thread starts before the first round does, so the driver may fork until then.
 """
 
 import sys
@@ -15,8 +15,8 @@ import msgspec
 
 from fastmr.status import log
 from fastmr.status.advice import warn
-from fastmr.status.ledger import Ledger
-from fastmr.status.report import Report
+from fastmr.status.report import Report, Round
+from fastmr.status.stats import RunStats
 from fastmr.status.wording import count, duration, size
 from fastmr.task.spec import Done, Failed, Kind, Progress, Task
 
@@ -28,13 +28,14 @@ if TYPE_CHECKING:
 
 WARN_SECONDS = 1.0
 """Skew in a shorter round is in the report, but is not worth interrupting anyone for."""
+MOST_WARNINGS = 100
 
 
 class Monitor:
     def __init__(self, options: "Options", clock: Callable[[], float] = time.monotonic) -> None:
         self._options = options
         self._clock, self._origin = clock, clock()
-        self._ledger = Ledger(round(time.time(), 3))
+        self._stats = RunStats(round(time.time(), 3))
         self._lock = Lock()
         self._outlets = ExitStack()
         self._profile: MergedProfile | None = None
@@ -56,7 +57,7 @@ class Monitor:
 
     def __exit__(self, *_: object) -> None:
         self._outlets.close()
-        if self._profile and self._ledger.round.number and not self._profile.write():
+        if self._profile and self._stats.round.number and not self._profile.write():
             log.warning("No task finished with a profile, so %s was not written.", self._profile.path)
 
     def _now(self) -> float:
@@ -64,16 +65,16 @@ class Monitor:
 
     def _report(self) -> Report:
         with self._lock:
-            return self._ledger.report(self._now(), abridged=True)
+            return self._stats.report(self._now(), abridged=True)
 
     def snapshot(self) -> bytes:
         """The content of `/status.json`."""
         with self._lock:
-            return msgspec.json.encode(self._ledger.report(self._now(), abridged=True))
+            return msgspec.json.encode(self._stats.report(self._now(), abridged=True))
 
     def _attempt(self, number: int) -> bytes | None:
         with self._lock:
-            attempt = self._ledger.logs.find(number)
+            attempt = self._stats.logs.find(number)
         return None if attempt is None else msgspec.json.encode(attempt)
 
     def _open_outlets(self) -> None:
@@ -88,30 +89,40 @@ class Monitor:
             if self._display:
                 self._display.say(f"Status page: {self._server.url}")
 
-    def round_started(self, name: str, maps: int, reducers: int, input_bytes: int, samples: int = 0) -> None:
+    def round_started(
+        self, number: int, name: str, maps: int, reducers: int, input_bytes: int, samples: int = 0
+    ) -> None:
+        first = not self._stats.round.number
         with self._lock:
-            self._ledger.round_started(name, samples, maps, reducers, input_bytes, self._now())
-        if self._ledger.round.number == 1:
+            self._stats.round_started(number, name, samples, maps, reducers, input_bytes, self._now())
+        if first:
             self._open_outlets()
         log.info("%s: %s in %s, %s", name, size(input_bytes), count(maps, "map"), count(reducers, "reduce"))
 
+    def warn(self, text: str, *, aloud: bool = True) -> None:
+        """Say it once, and keep it for the report."""
+        if text not in self._stats.warnings and len(self._stats.warnings) < MOST_WARNINGS:
+            with self._lock:
+                self._stats.warnings[text] = None
+            (log.warning if aloud else log.info)("%s", text)
+
     def host_joined(self, name: str, slots: int, memory: int) -> None:
         with self._lock:
-            self._ledger.host_joined(name, slots, memory, self._now())
+            self._stats.host_joined(name, slots, memory, self._now())
         log.info("Host %s joined with %s and %s", name, count(slots, "slot"), size(memory))
 
     def host_lost(self, name: str, reason: str) -> None:
         with self._lock:
-            self._ledger.host_lost(name, reason, self._now())
+            self._stats.host_lost(name, reason, self._now())
         log.warning("Lost host %s: %s", name, reason)
 
     def attempt_started(self, task: Task, host: str, slot: int, backup: bool) -> None:
         with self._lock:
-            self._ledger.attempt_started(task, host, slot, backup, self._now())
+            self._stats.attempt_started(task, host, slot, backup, self._now())
 
     def attempt_progress(self, kind: Kind, index: int, attempt: int, progress: Progress) -> None:
         with self._lock:
-            self._ledger.attempt_progress(kind, index, attempt, progress, self._now())
+            self._stats.attempt_progress(kind, index, attempt, progress, self._now())
 
     def attempt_ended(
         self,
@@ -124,7 +135,7 @@ class Monitor:
         stderr: str = "",
     ) -> None:
         with self._lock:
-            ended = self._ledger.attempt_ended(kind, index, attempt, outcome, result, stdout, stderr, self._now())
+            ended = self._stats.attempt_ended(kind, index, attempt, outcome, result, stdout, stderr, self._now())
         if ended is None:
             return
         if isinstance(result, Failed):
@@ -137,37 +148,56 @@ class Monitor:
     def task_lost(self, kind: Kind, index: int) -> None:
         """A finished task must be done again."""
         with self._lock:
-            self._ledger.task_lost(kind, index, self._now())
+            self._stats.task_lost(kind, index, self._now())
 
     def task_resumed(self, kind: Kind, index: int, done: Done) -> None:
         """An earlier run finished this task."""
         with self._lock:
-            self._ledger.task_resumed(kind, index, done)
+            self._stats.task_resumed(kind, index, done)
 
     def shuffled(self, nbytes: int) -> None:
         """So many more bytes of map output have been fetched for reducers."""
         with self._lock:
-            self._ledger.round.fetched(nbytes, self._now())
+            self._stats.round.fetched(nbytes, self._now())
 
-    def round_ended(self, counters: dict[str, int], error: BaseException | str | None = None) -> dict[str, Any]:
-        """Close the round, and return the content of `_report.json`. Without counters, those seen so far stand."""
+    def round_ended(self, counters: dict[str, int], **facts: Any) -> Round:
+        """Close the round, with more fields for its entry. Without counters, those seen so far stand."""
         with self._lock:
-            self._ledger.round_ended(counters, error, self._now())
-            report = self._ledger.report(self._now())
+            entry = self._stats.round_ended(counters, self._now())
+            self._stats.add_round(entry := msgspec.structs.replace(entry, **facts))
         if self._display:
-            self._display.finish(report)
-        self._log_ending(report)
-        content: dict[str, Any] = msgspec.json.decode(msgspec.json.encode(report))
-        return content
+            self._display.finish(lambda: self._stats.report(self._now(), abridged=True, as_of=entry))
+        log.info("%s: succeeded after %s", entry.name, duration(entry.seconds))
+        if entry.skipped:
+            log.warning("Skipped %s; see _skipped.jsonl.", count(entry.skipped, "bad record"))
+        if entry.name not in self._warned:
+            for warning in warn(entry.detail.skew if entry.detail else None):
+                self._warned.add(entry.name)
+                (log.warning if entry.seconds >= WARN_SECONDS else log.info)("%s", warning)
+        return entry
 
-    def _log_ending(self, report: Report) -> None:
-        last = report.rounds[-1]
-        log.info("%s: %s after %s", last.name, last.state, duration(last.seconds))
-        if last.state != "succeeded":
-            return
-        if last.skipped:
-            log.warning("Skipped %s; see _skipped.jsonl.", count(last.skipped, "bad record"))
-        if last.name not in self._warned:
-            for warning in warn(report.skew):
-                self._warned.add(last.name)
-                (log.warning if last.seconds >= WARN_SECONDS else log.info)("%s", warning)
+    def round_resumed(self, entry: Round) -> None:
+        """An earlier run finished this round."""
+        with self._lock:
+            self._stats.add_round(msgspec.structs.replace(entry, resumed=True))
+
+    def round_failed(self, number: int, name: str, error: BaseException | str) -> None:
+        if self._stats.round.number != number:  # It had not been planned.
+            self.round_started(number, name, 0, 0, 0)
+        with self._lock:
+            self._stats.round_failed(error, self._now())
+        log.info("%s: %s", name, self._stats.round.state)
+
+    def report(self, as_of: Round | None) -> dict[str, Any]:
+        """The content of `_report.json`: as of this finished round, or with None, as things stand."""
+        with self._lock:
+            content = msgspec.json.encode(self._stats.report(self._now(), as_of=as_of))
+        return msgspec.json.decode(content, type=dict[str, Any])
+
+    def run_ended(self, error: BaseException | str | None) -> bool:
+        """Return whether the run got far enough to have a report."""
+        with self._lock:
+            self._stats.run_ended(error, self._now())
+        if self._display and error:
+            self._display.finish(self._report)
+        return self._stats.has_rounds

@@ -10,7 +10,7 @@ from typing import Any
 import msgspec
 
 from fastmr.status.report import Report
-from fastmr.status.story import headline, remarks, time_shares
+from fastmr.status.text_report import headline, remarks, time_shares
 from fastmr.status.wording import duration
 
 _CELL = '<td style="text-align:left;padding:2px 12px 2px 0">{}</td>'

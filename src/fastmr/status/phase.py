@@ -1,4 +1,4 @@
-"""The books of one phase: which tasks run, which are done, and what they have counted.
+"""The figures of one phase: which tasks run, which are done, and what they have counted.
 
 A task counts once. While it runs, its attempt that has come furthest speaks for it; when its output is lost, its
 counters are taken back. No method's cost grows with the number of finished tasks.
@@ -9,7 +9,7 @@ from collections import Counter
 
 from msgspec import Struct
 
-from fastmr.status.report import Attempt, Host, Phase, Spread
+from fastmr.status.report import AttemptEntry, HostEntry, Phase, Spread
 from fastmr.task.spec import Done
 
 MOST_VALUES = 1000
@@ -49,8 +49,8 @@ class SpreadTally:
 class Running(Struct, gc=False):
     """An attempt in flight."""
 
-    attempt: Attempt
-    host: Host
+    attempt: AttemptEntry
+    host: HostEntry
     counters: dict[str, int] = {}
     reported: float = 0.0
     """When the attempt last moved on."""
@@ -61,12 +61,12 @@ class Finished(Struct, gc=False):
 
     figures: bytes
     """Its counters and its time by activity, marshalled: there may be hundreds of thousands."""
-    host: Host | None
+    host: HostEntry | None
     slot: int = 0
     start: float = 0.0
 
 
-class PhaseBooks:
+class PhaseStats:
     def __init__(self, total: int, indexes: int) -> None:
         self.total = total
         self.running: dict[int, dict[int, Running]] = {}

@@ -41,7 +41,7 @@ def _facts(phase: Phase, nbytes: int | None, report: Report) -> Iterator[str]:
 
 
 def _summary(report: Report) -> list[str]:
-    from fastmr.status.story import headline, remarks
+    from fastmr.status.text_report import headline, remarks
 
     return [headline(report), *remarks(report)]
 
@@ -66,9 +66,9 @@ class Lines:
     def clear(self) -> None:
         """Make room for other text."""
 
-    def finish(self, report: Report) -> None:
-        if report.state == "succeeded" and (self._always or self._drawn):
-            for line in _summary(report):
+    def finish(self, report: Callable[[], Report]) -> None:
+        if (self._always or self._drawn) and (ended := report()).state == "succeeded":
+            for line in _summary(ended):
                 self.say(line)
         self._drawn = False
 
@@ -108,7 +108,7 @@ class Bars(Lines):
         while self._bars:
             self._bars.pop().close()
 
-    def finish(self, report: Report) -> None:
+    def finish(self, report: Callable[[], Report]) -> None:
         self.clear()
         super().finish(report)
 
@@ -126,8 +126,8 @@ class NotebookBars(Lines):
     def draw(self, report: Report) -> None:
         self._show(report, [report.name])
 
-    def finish(self, report: Report) -> None:
-        self._show(report, _summary(report))
+    def finish(self, report: Callable[[], Report]) -> None:
+        self._show(ended := report(), _summary(ended))
 
     def _show(self, report: Report, lines: list[str]) -> None:
         from fastmr.status.notebook import progress_html
@@ -169,7 +169,8 @@ class Display:
         with self._lock, suppress(OSError):
             self._view.clear()
 
-    def finish(self, report: Report) -> None:
+    def finish(self, report: Callable[[], Report]) -> None:
+        """A round has ended, or the run has failed."""
         with self._lock, suppress(OSError):
             self._view.finish(report)
 
@@ -183,6 +184,6 @@ class Display:
         pause = self._view.delay
         while not self._closed.wait(pause):
             with self._lock, suppress(OSError):
-                if (report := self._report()).state == "running":
+                if (report := self._report()).rounds[-1].state == "running":
                     self._view.draw(report)
             pause = self._view.interval

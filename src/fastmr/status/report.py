@@ -1,7 +1,7 @@
 """The layout of `_report.json`, which is also that of `/status.json`.
 
 Users store reports, so within one `VERSION` a field is never removed or given another meaning, and a new field has a
-default. Times are seconds since the run began; sizes are bytes. Every list is bounded, however many tasks there are.
+default. Times are seconds since the run began; sizes are bytes. No list grows with the number of tasks.
 """
 
 from typing import Annotated, Literal
@@ -56,21 +56,6 @@ class Phase(Tasks, kw_only=True):
     """Slot seconds by activity."""
 
 
-class Round(Struct, kw_only=True):
-    """One round in brief."""
-
-    number: int
-    name: str
-    state: State
-    start: float
-    seconds: float
-    tasks: dict[Kind, Tasks]
-    input_bytes: int
-    shuffle_bytes: int
-    output_bytes: int
-    skipped: int
-
-
 class KeyShare(Struct):
     key: str
     size: int
@@ -100,6 +85,40 @@ class CriticalPath(Struct, kw_only=True):
     """Serial time over the slowest map plus the slowest reduce: what any number of slots could gain."""
 
 
+class RoundDetail(Struct, kw_only=True):
+    """What `Report` says of the latest round."""
+
+    input_size: int
+    phases: dict[Kind, Phase]
+    skew: Skew | None
+    c3: CriticalPath
+
+
+class Round(Struct, kw_only=True):
+    """One round."""
+
+    number: int
+    name: str
+    state: State
+    start: float
+    seconds: float
+    tasks: dict[Kind, Tasks]
+    input_bytes: int
+    shuffle_bytes: int
+    output_bytes: int
+    skipped: int
+    counters: dict[str, int] = {}
+    resumed: bool = False
+    """An earlier run finished it, and the times are that run's."""
+    detail: RoundDetail | None = None
+    fingerprint: str = ""
+    """Of a round before the last: its code and input, by which `resume` knows it again."""
+    parts: dict[str, int] = {}
+    """The name and size of each part that it kept for later rounds."""
+    output: str = ""
+    """The further output that it wrote instead."""
+
+
 class Rates(Struct):
     """Bytes a second, in intervals of `step` seconds. Work that is lost counts as negative."""
 
@@ -109,7 +128,7 @@ class Rates(Struct):
     output: list[int]
 
 
-class Host(Struct, kw_only=True):
+class HostEntry(Struct, kw_only=True):
     name: str
     slots: int
     memory: int
@@ -145,7 +164,7 @@ class Lane(Struct):
     spans: list[Span]
 
 
-class Attempt(Struct, kw_only=True):
+class AttemptEntry(Struct, kw_only=True):
     """An attempt that is running, went wrong or printed something."""
 
     id: int
@@ -184,11 +203,11 @@ class Report(Struct, kw_only=True):
     started: float
     """Unix time."""
     seconds: float
+    state: State
+    error: str | None
 
     # The latest round.
     name: str
-    state: State
-    error: str | None
     seconds_left: float | None
     input_size: int
     """As planned; the counters say how much was read."""
@@ -202,10 +221,10 @@ class Report(Struct, kw_only=True):
     time: dict[str, float]
     """Slot seconds by activity: those of `Done.seconds`, `other`, and `wasted` on attempts that did not count."""
     rates: Rates
-    hosts: list[Host]
+    hosts: list[HostEntry]
     timeline: list[Lane]
-    running: list[Attempt]
-    attempts: list[Attempt]
+    running: list[AttemptEntry]
+    attempts: list[AttemptEntry]
     attempts_omitted: int
     skipped: list[Skipped]
     warnings: list[str]

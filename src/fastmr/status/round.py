@@ -1,23 +1,22 @@
-"""The books of one round: its phases, the bytes that flow through them, and how evenly the reducers are loaded.
+"""The figures of one round: its phases, the bytes that flow through them, and how evenly the reducers are loaded.
 
 The bytes given to the rate charts follow the live counters, so that they add up to the final ones.
 """
 
 from collections import Counter
 
-from fastmr.status.phase import PhaseBooks, SpreadTally
+from fastmr.status.phase import PhaseStats, SpreadTally
 from fastmr.status.rates import RateMeter
-from fastmr.status.report import CriticalPath, KeyShare, Phase, Round, Skew, State, Tasks
+from fastmr.status.report import CriticalPath, KeyShare, Phase, Round, RoundDetail, Skew, State, Tasks
 from fastmr.task.spec import Done, HeavyKey, Kind
 
 MOST_KEYS = 10
 
 
-class RoundBooks:
+class RoundStats:
     def __init__(self, number: int, name: str, start: float, meter: RateMeter) -> None:
         self.number, self.name, self.start = number, name, start
         self.state: State = "running"
-        self.error: str | None = None
         self.end: float | None = None
         self.final_counters: dict[str, int] = {}
         self._meter = meter
@@ -28,10 +27,10 @@ class RoundBooks:
 
     def plan(self, samples: int, maps: int, reducers: int, input_size: int) -> None:
         self.input_size = input_size
-        self.books: dict[Kind, PhaseBooks] = {
-            "sample": PhaseBooks(samples, maps),
-            "map": PhaseBooks(maps, maps),
-            "reduce": PhaseBooks(reducers, reducers),
+        self.tasks: dict[Kind, PhaseStats] = {
+            "sample": PhaseStats(samples, maps),
+            "map": PhaseStats(maps, maps),
+            "reduce": PhaseStats(reducers, reducers),
         }
         self._partitions = SpreadTally(reducers)
 
@@ -61,8 +60,8 @@ class RoundBooks:
     def waited(self, since: float, now: float) -> None:
         """A reduce gets a slot only once its input has arrived, so a slow shuffle shows as idle slots."""
         if self._fetched:
-            since = max(since, self.books["map"].last_commit or self.start)
-            self.books["reduce"].spend({"shuffle": max(0.0, now - since)})
+            since = max(since, self.tasks["map"].last_commit or self.start)
+            self.tasks["reduce"].spend({"shuffle": max(0.0, now - since)})
 
     def _chart_shuffle(self, since: float, now: float) -> None:
         """Bytes are shuffled when they are fetched or, if they never leave their host, when they are merged."""
@@ -87,13 +86,13 @@ class RoundBooks:
         return dict(sorted(counters.items()))
 
     def _live_counters(self) -> Counter[str]:
-        counters = self.books["map"].live_counters()
-        counters.update(self.books["reduce"].live_counters())
+        counters = self.tasks["map"].live_counters()
+        counters.update(self.tasks["reduce"].live_counters())
         return counters
 
     def phases(self, now: float) -> dict[Kind, Phase]:
-        used = {kind: books for kind, books in self.books.items() if books.total or books.tried or kind == "map"}
-        return {kind: books.phase(now) for kind, books in used.items()}
+        used = {kind: stats for kind, stats in self.tasks.items() if stats.total or stats.tried or kind == "map"}
+        return {kind: stats.phase(now) for kind, stats in used.items()}
 
     def skew(self) -> Skew | None:
         sizes = self._partitions.spread()
@@ -110,13 +109,15 @@ class RoundBooks:
             heaviest_map_key=self._heaviest_map_key,
         )
 
-    def brief(self, phases: dict[Kind, Phase], counters: dict[str, int], now: float) -> Round:
+    def entry(self, now: float) -> Round:
+        now = now if self.end is None else self.end
+        phases, counters = self.phases(now), self.counters()
         return Round(
             number=self.number,
             name=self.name,
             state=self.state,
             start=self.start,
-            seconds=round((now if self.end is None else self.end) - self.start, 4),
+            seconds=round(now - self.start, 4),
             tasks={
                 kind: Tasks(**{field: getattr(phase, field) for field in Tasks.__struct_fields__})
                 for kind, phase in phases.items()
@@ -125,6 +126,8 @@ class RoundBooks:
             shuffle_bytes=counters.get("shuffle.bytes", 0),
             output_bytes=counters.get("output.bytes", 0),
             skipped=counters.get("skipped.records", 0),
+            counters=counters,
+            detail=RoundDetail(input_size=self.input_size, phases=phases, skew=self.skew(), c3=critical_path(phases)),
         )
 
 

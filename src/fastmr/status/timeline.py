@@ -8,14 +8,14 @@ from bisect import bisect_right, insort
 from collections.abc import Iterable
 from operator import attrgetter
 
-from fastmr.status.report import Attempt, Lane, Span
+from fastmr.status.report import AttemptEntry, Lane, Span
 from fastmr.task.spec import Kind
 
 MOST_SPANS = 4000
 _start = attrgetter("start")
 
 
-def _span(attempt: Attempt) -> Span:
+def _span(attempt: AttemptEntry) -> Span:
     end = round(attempt.start + attempt.seconds, 4)
     return Span(attempt.start, end, attempt.kind, attempt.task, attempt.outcome, attempt.role)
 
@@ -27,7 +27,7 @@ class Timeline:
         self._limit = MOST_SPANS
         self._grain = 1 / 1024
 
-    def add(self, attempt: Attempt) -> None:
+    def add(self, attempt: AttemptEntry) -> None:
         """Record an attempt that has ended."""
         span = _span(attempt)
         insort(self._lanes.setdefault((attempt.host, attempt.slot), []), span, key=_start)
@@ -48,7 +48,7 @@ class Timeline:
                 span.redone += 1
                 return
 
-    def lanes(self, running: Iterable[Attempt]) -> list[Lane]:
+    def lanes(self, running: Iterable[AttemptEntry]) -> list[Lane]:
         lanes = {place: list(spans) for place, spans in self._lanes.items()}
         for attempt in running:
             lanes.setdefault((attempt.host, attempt.slot), []).append(_span(attempt))

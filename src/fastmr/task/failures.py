@@ -3,9 +3,9 @@
 import errno
 import os
 
-from fastmr.errors import CorruptError, Error, InputError
+from fastmr.errors import CorruptError, Error, InputError, UnreadableInput
 from fastmr.formats.store_errors import StoreError
-from fastmr.task.spec import Failed, Task, Workplace
+from fastmr.task.spec import Cause, Failed, Task, Workplace
 
 _FULL = {errno.ENOSPC, errno.EDQUOT, errno.EFBIG}
 _HOST_ERRORS = _FULL | {errno.EIO, errno.EROFS}
@@ -30,10 +30,12 @@ def describe(error: BaseException, task: Task, workplace: Workplace, place: str)
     if isinstance(error, CorruptError):
         return Failed(cause="corrupt", message=f"In {who}: {error}", source=error.source)
     if isinstance(error, InputError):
-        return Failed(cause="input", message=f"{place}: {error}" if place else str(error))
+        cause: Cause = "unreadable" if isinstance(error, UnreadableInput) else "input"
+        return Failed(cause=cause, message=f"{place}: {error}" if place else str(error))
     in_scratch = isinstance(error, OSError) and str(error.filename).startswith(workplace.folder)
     if isinstance(error, OSError) and (in_scratch or is_the_hosts(error)):
-        return Failed(cause="host", message=f"In {who}, {_disk_problem(error, workplace.folder, in_scratch)}")
+        cause = "output" if isinstance(error, OutputError) else "host"
+        return Failed(cause=cause, message=f"In {who}, {_disk_problem(error, workplace.folder, in_scratch)}")
     head = f"In {who}, at {place}" if place else f"In {who}"
     return Failed(cause="user", message=f"{head}:\n{story(error)}")
 

@@ -40,6 +40,8 @@ class Channel:
         self.timeout = timeout
         """Seconds that a read may wait for its next byte."""
         self.interrupted = ""
+        self.received = 0
+        """Bytes, in all."""
         self._sending = threading.Lock()
         os.set_blocking(read_fd, False)
         os.set_blocking(write_fd, False)
@@ -57,6 +59,7 @@ class Channel:
                 continue
             if not count:
                 raise ConnectionError("the connection was closed")
+            self.received += count
             view = view[count:]
 
     def read(self, size: int) -> bytearray:

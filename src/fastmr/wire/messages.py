@@ -1,10 +1,11 @@
 """The messages between the driver and an agent.
 
 An attempt is known by its `serial`, which is unique within one output folder, also across resumed runs.
-A link delivers in order, so all that follows a `Begin` is about that round until the agent answers with `Ready`.
+A kept part is known by its path on the driver, whichever hosts hold it. A link delivers in order, so what follows a
+`Begin` is about that round.
 """
 
-from typing import Literal, NamedTuple
+from typing import NamedTuple
 
 from msgspec import Struct
 
@@ -48,7 +49,7 @@ class HeldFile(NamedTuple):
     path: bytes
     size: int
     modified: int
-    probe: int
+    probe: int = 0
     """A hash of its two ends, which tells a copy from another file of the same name and size."""
 
 
@@ -61,7 +62,9 @@ class Beat(Message):
 
     progress: dict[int, Progress] = {}
     shuffled: int = 0
-    """Bytes fetched since the last beat."""
+    """Bytes of map output fetched since the last beat."""
+    transfers: list[tuple[int, int, float]] = []
+    """Since the last beat: each host that sent this one anything, the bytes, and the seconds spent waiting for them."""
 
 
 # From the driver.
@@ -78,25 +81,46 @@ class Setup(Message):
     """Makes the shuffle's secret particular to this run."""
 
 
-class Begin(Message):
-    round: int
+class Open(Message):
     token: str
-    """Names the round's scratch folders. A resumed run has the token of the run that it continues."""
-    stale_token: str = ""
-    """That of an interrupted run which will not be resumed, or empty."""
-    maps: int = 0
-    reducers: int = 0
-    program: bytes = b""
-    destination: bytes = b""
+    """Names the run's scratch folders. A resumed run has the token of the run that it continues."""
+    stale_tokens: list[str] = []
+    """Those of interrupted runs that will not be resumed."""
+    resumable: bool = False
+    """Whether to keep finished work if the link breaks."""
+    kept: bytes = b""
+    """The driver's folder of kept rounds, if the run has one."""
+    local: bool = False
+    """The host uses that very folder."""
+
+
+class Survey(Message):
+    round: int
+    inputs: list[tuple[list[bytes], list[HeldFile]]]
+    """The patterns of each input, with its listing on the driver."""
+
+
+class Blob(Message):
+    """A broadcast value, or a large table of the job. Each goes to a host once in a run."""
+
+    digest: str
+    data: bytes
+
+
+class Begin(Message):
+    maps: int
+    reducers: int
+    program_digest: str
+    destination: bytes
     """A pickled `Destination`."""
+    keep: bytes = b""
+    """The folder for the round's parts, if they stay on the host."""
+    program: bytes = b""
+    """Unless the host has been sent it before."""
     bundle: bytes = b""
-    """For a remote host: the job's modules and side files, unless it has them from the last round."""
+    """For a remote host: the job's modules and side files, unless they are as it has them."""
     environment: bytes = b""
     """For the driver's own host: its pickled (sys.path, working folder, side files)."""
-    survey: bytes = b""
-    """For a remote host: the pickled (patterns, listing on the driver) of each input."""
-    blobs: dict[str, bytes] = {}
-    """Those of the program's blobs that the host has not been sent yet."""
 
 
 class Run(Message):
@@ -118,7 +142,7 @@ class Reserve(Message):
     partitions: list[int]
 
 
-class Published(Message):
+class Locations(Message):
     peers: list[Peer]
     locations: list[Location]
     """A host of -1 withdraws the map's earlier location."""
@@ -134,11 +158,28 @@ class Data(Message):
 
 
 class End(Message):
-    """The round is over: stop its attempts and remove its scratch."""
+    """The round is over: stop its attempts and, unless `keep`, remove its map output."""
+
+    keep: bool = False
+
+
+class Copy(Message):
+    """Fetch a kept part from `source` or, with none, upload it to the driver."""
+
+    path: bytes
+    source: Peer | None
+
+
+class Drop(Message):
+    """Remove this folder of kept parts."""
+
+    folder: bytes
 
 
 class Stop(Message):
-    """The run is over. An agent whose link ends without this keeps its map output for a resumed run."""
+    """The run is over. With `keep`, finished work stays for a resumed run."""
+
+    keep: bool = False
 
 
 # From an agent.
@@ -152,24 +193,31 @@ class Joined(Message):
     port: int
 
 
+class Stuck(Message):
+    """In place of an empty `Beat`: the agent has not got any further since the last."""
+
+
 class Leaving(Message):
+    """The agent does no more work. It waits a moment for `Stop`."""
+
     reason: str
 
 
-class Ready(Message):
+class Opened(Message):
+    """What an earlier agent of this run left here."""
+
+    maps: list[int]
+    """Serials of map output."""
+    parts: list[tuple[bytes, int]]
+
+
+class Surveyed(Message):
     round: int
-    same: list[list[int]]
-    """For each surveyed input, the positions in the driver's listing of the files that this host sees unchanged."""
-    other: list[list[HeldFile]]
-    """For each surveyed input, the other files that it finds."""
-    stamps: list[int]
-    """For each surveyed input, a number that equals the driver's only if they see the same disk."""
-    kept: list[int]
-    """Serials of the map output that an interrupted run left here."""
+    same: list[list[int]] = []
+    """For each input, the positions in the driver's listing of the files that this host sees unchanged."""
+    other: list[list[HeldFile]] = []
+    """For each input, the other files that it finds."""
     error: str = ""
-    """Why the host cannot work."""
-    survey_error: str = ""
-    """Why it cannot tell which input it has."""
 
 
 class Began(Message):
@@ -182,14 +230,10 @@ class Ended(Message):
     result: Done | Failed
     stdout: str = ""
     stderr: str = ""
-    mishap: Literal["", "crash", "input-host"] = ""
-    """crash: the interpreter died in user code, at record `ordinal`. input-host: the input's holder did not answer."""
-    ordinal: int = -1
-    signal: str = ""
 
 
 class Read(Message):
-    """Asks for bytes of an input file that only the driver has."""
+    """Asks for bytes of an input file or a kept part that this host lacks."""
 
     serial: int
     path: bytes
@@ -198,12 +242,20 @@ class Read(Message):
 
 
 class Upload(Message):
-    """The next bytes of an output file, from a host that cannot write to the output folder. No bytes ends the file."""
+    """The next bytes of an attempt's output file, or with a serial of -1, of a kept part. No bytes ends the file."""
 
-    round: int
     serial: int
-    name: str
+    name: bytes
+    offset: int
     data: bytes
+
+
+class Copied(Message):
+    """Answers `Copy`, unless that was an upload and went well."""
+
+    path: bytes
+    to_driver: bool
+    error: str = ""
 
 
 class Missing(Message):
@@ -219,5 +271,9 @@ class Unreachable(Message):
     reason: str
 
 
-ToAgent = Beat | Setup | Begin | Run | Kill | Reserve | Published | Data | End | Stop
-FromAgent = Beat | Joined | Leaving | Ready | Began | Ended | Read | Upload | Missing | Unreachable
+ToAgent = (
+    Beat | Setup | Open | Survey | Blob | Begin | Run | Kill | Reserve | Locations | Data | End | Copy | Drop | Stop
+)
+FromAgent = (
+    Beat | Stuck | Joined | Leaving | Opened | Surveyed | Began | Ended | Read | Upload | Copied | Missing | Unreachable
+)

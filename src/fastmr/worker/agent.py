@@ -10,29 +10,28 @@ import time
 from collections.abc import Callable
 from contextlib import suppress
 from queue import Empty, SimpleQueue
-from threading import Thread
+from threading import Event, Thread, get_ident
 from typing import TYPE_CHECKING, Any
 
 from msgspec import msgpack, structs
 
 import fastmr.worker.slot  # noqa: F401  Imported here once, it comes free to every forked slot.
 from fastmr import capacity
-from fastmr.code.bundle import unpack
 from fastmr.errors import Error
 from fastmr.wire import auth
 from fastmr.wire import messages as wire
 from fastmr.wire.channel import Channel, Outbox
 from fastmr.worker import scratch
-from fastmr.worker.disposal import Disposal
-from fastmr.worker.orders import Load
 from fastmr.worker.pool import Slot
-from fastmr.worker.shift import Shift
+from fastmr.worker.run import AgentRun
 
 if TYPE_CHECKING:
-    from fastmr.shuffle.server import Server
+    from fastmr.shuffle.server import ShuffleServer
 
 HANDSHAKE_SECONDS = 60
 BEAT_SECONDS = 0.2
+LEAVING_SECONDS = 2
+"""How long an agent that leaves waits to hear whether its finished work should stay."""
 OPEN_FILES = 10_240
 PATIENCE = 6
 """An agent waits this many times longer for a silent driver than the driver waits for it."""
@@ -72,8 +71,10 @@ def main(fd: int) -> int:
 
 
 class _Agent:
+    """It is the run's `AgentServices`."""
+
     def __init__(self, channel: Channel, setup: wire.Setup, secret: bytes) -> None:
-        self.channel = channel
+        self._channel = channel
         self._setup = setup
         self._secret = secret
         self._name = setup.settings.name
@@ -82,16 +83,22 @@ class _Agent:
         self._calls: SimpleQueue[_Call] = SimpleQueue()
         self._chores: SimpleQueue[_Call | None] = SimpleQueue()
         self._slots: dict[int, Slot] = {}
-        self._shift: Shift | None = None
-        self._server: Server | None = None
-        self._unpacked = self._blob_folder = ""
-        self._disposal = Disposal()
-        self._status: int | None = None
+        self._server: ShuffleServer | None = None
+        self._leaving = ""
+        self._link_ended = Event()
+        self._stop: wire.Stop | None = None
+        self._closed = Event()
+        self._clocks = [time.pthread_getcpuclockid(get_ident())]
+        self._cpu_time = 0
 
     def run(self) -> int:
-        self._open()
-        previous = signal.signal(signal.SIGTERM, lambda *_: self.post(self._leave))
-        self.outbox = Outbox(self.channel, wire.Beat, self._setup.timeout / 10)
+        signal.alarm(HANDSHAKE_SECONDS)  # If the scratch folder hangs, nothing else would end this process.
+        try:
+            self._open()
+        finally:
+            signal.alarm(0)
+        previous = signal.signal(signal.SIGTERM, lambda *_: self.post(self._leave, "it was told to stop (SIGTERM)"))
+        self._outbox = Outbox(self._channel, self._sign_of_life, self._setup.timeout / 10)
         cleaner = Thread(target=self._do_chores, name="fastmr-cleaner", daemon=True)
         reader = Thread(target=self._read_link, name="fastmr-link", daemon=True)
         try:
@@ -100,179 +107,119 @@ class _Agent:
             for slot in self._slots.values():
                 self._listen_to(slot)
             address, port = self._setup.settings.address, self._server.port if self._server else 0
-            self.outbox.send(wire.Joined(self._name, self._count, self._memory, address, port))
-            return self._work()
+            self.send(wire.Joined(self._name, self._count, self._memory, address, port))
+            self._work()
         finally:
-            self._disposal.hurry = True
+            self._run.disposal.hurry = True
             for slot in self._slots.values():
                 slot.kill()
-            self._end_shift(resumable=self._status == 1)
-            self.later(self._code.sweep)
+            self._link_ended.wait(LEAVING_SECONDS if self._leaving else 0)
+            self._run.close(self._stop)
             self._chores.put(None)
             if self._server:
                 self._server.close()
             for slot in self._slots.values():
                 slot.reap()
             cleaner.join()
-            self._disposal.bequeath()
-            self.outbox.close(timeout=1)
+            self._run.disposal.close_in_background()
+            self._closed.set()
+            self._outbox.close(timeout=1)
             reader.join()
             signal.signal(signal.SIGTERM, previous)
+        return 0 if self._stop or self._leaving else 1
 
     def _open(self) -> None:
         # Each slot takes five descriptors here, and its merges need fewer passes the more files they may open.
         soft, hard = resource.getrlimit(resource.RLIMIT_NOFILE)
         if 0 <= soft < OPEN_FILES:
             resource.setrlimit(resource.RLIMIT_NOFILE, (OPEN_FILES if hard < 0 else min(OPEN_FILES, hard), hard))
-        private = {self.channel.read_fd, self.channel.write_fd}
+        private = {self._channel.read_fd, self._channel.write_fd}
         for fd in private - {0, 1, 2}:
             os.set_inheritable(fd, False)
         try:
             try:
                 self._parents = scratch.prepare(self._setup.settings.scratch)
-                self._code = scratch.Scratch(self._parents[:1], f"code-{self._setup.nonce.hex()}", self._disposal)
                 for number in range(self._count):
                     self._slots[number] = Slot(number, self._count, fork=True, private=private)
                     private.update(self._slots[number].private)
             except OSError as error:
                 where = error.filename is not None
                 raise Error(scratch.trouble(self._name, error) if where else f"No slot can start: {error}.") from None
+            self._run = AgentRun(self, self._setup, self._parents, self._memory // self._count)
             if self._setup.distributed:
-                from fastmr.shuffle.server import Server
+                from fastmr.shuffle.client import Connections
+                from fastmr.shuffle.server import ShuffleServer
 
-                self._server = Server(self._setup, self._secret, lambda: self._shift)
+                self._run.connections = Connections(self._setup, self._secret)
+                self._server = ShuffleServer(self._setup, self._secret, self._run)
         except Error as error:
             for slot in self._slots.values():
                 slot.reap()
-            self.channel.send(wire.Leaving(str(error)))
+            self._channel.send(wire.Leaving(str(error)))
             raise
 
-    def _work(self) -> int:
+    def _work(self) -> None:
         next_beat = 0.0
-        while self._status is None:
-            try:
+        while not self._leaving and not (self._link_ended.is_set() and self._calls.empty()):
+            with suppress(Empty):
                 action, arguments = self._calls.get(timeout=BEAT_SECONDS)
-            except Empty:
-                pass
-            else:
                 action(*arguments)
-            if self._shift and (now := time.monotonic()) >= next_beat:
+            if (now := time.monotonic()) >= next_beat:
                 next_beat = now + BEAT_SECONDS
-                fetcher = self._shift.fetcher
-                self.outbox.send(wire.Beat(self._shift.progress(), fetcher.take_count() if fetcher else 0))
-        return self._status
+                if (beat := self._run.beat()) != wire.Beat():
+                    self.send(beat)
+
+    def send(self, message: wire.FromAgent) -> None:
+        self._outbox.send(message)
+
+    def send_now(self, message: wire.Upload) -> None:
+        self._channel.send(message)
 
     def post(self, action: Callable[..., object], *arguments: Any) -> None:
-        """Have the main thread make this call."""
         self._calls.put((action, arguments))
 
     def later(self, chore: Callable[..., object], *arguments: Any) -> None:
-        """Make this call off the main thread, in order, and before the agent exits."""
         self._chores.put((chore, arguments))
 
     def _do_chores(self) -> None:
+        self._clocks.append(time.pthread_getcpuclockid(get_ident()))
         while call := self._chores.get():
             with suppress(OSError):
                 call[0](*call[1])
+        self._clocks.pop()
+
+    def _activity(self) -> int:
+        """Changes unless the main thread and the cleaner both hang: a thread that waits for a disk uses no CPU time."""
+        with suppress(OSError):
+            return sum(map(time.clock_gettime_ns, self._clocks))
+        return 0
+
+    def _sign_of_life(self) -> wire.Beat | wire.Stuck:
+        earlier, self._cpu_time = self._cpu_time, self._activity()
+        return wire.Stuck() if earlier == self._cpu_time else wire.Beat()
 
     def _read_link(self) -> None:
         decoder = msgpack.Decoder(wire.ToAgent)
-        status = 1
         with suppress(OSError):
-            while not isinstance(message := self.channel.receive(decoder), wire.Stop):
+            while not isinstance(message := self._channel.receive(decoder), wire.Stop):
                 self.post(self._obey, message)
-            status = 0
-        self.post(setattr, self, "_status", status)
+            self._stop = message
+        self._link_ended.set()
+        self.post(lambda: None)
+        earlier = self._activity()
+        while not self._closed.wait(self._setup.timeout):
+            if earlier == (earlier := self._activity()):
+                os._exit(1)
 
-    def _leave(self) -> None:
-        self.outbox.send(wire.Leaving("it was told to stop (SIGTERM)"))
-        self._status = 0
+    def _leave(self, reason: str) -> None:
+        self._leaving = reason
+        self.send(wire.Leaving(reason))
 
     def _obey(self, message: wire.ToAgent) -> None:
-        shift = self._shift
-        match message:
-            case wire.Run() if shift:
-                shift.accept(message)
-            case wire.Published() if shift:
-                shift.published(self._setup.id, message)
-            case wire.Reserve() if shift and shift.fetcher:
-                shift.fetcher.reserve(message.partitions)
-            case wire.Data() if shift:
-                shift.answer(message)
-            case wire.Kill() if shift:
-                shift.kill(message.serial)
-            case wire.Begin():
-                self.outbox.send(self._begin(message))
-            case wire.End():
-                self._end_shift(resumable=False)
-
-    def _begin(self, begin: wire.Begin) -> wire.Ready:
-        self._end_shift(resumable=False)
-        ready = wire.Ready(begin.round, [], [], [], [])
-        folders = scratch.Scratch(self._parents, begin.token, self._disposal)
-        if begin.stale_token:
-            self.later(scratch.Scratch(self._parents, begin.stale_token, self._disposal).sweep)
         try:
-            folders.create()
-            if (begin.bundle or begin.blobs) and not self._blob_folder:
-                self._code.create()
-                self._blob_folder = self._code.path(1)
-                os.mkdir(self._blob_folder)
-            for name, data in begin.blobs.items():
-                with open(os.path.join(self._blob_folder, name), "wb") as file:
-                    file.write(data)
-            if begin.bundle:
-                self._unpacked = unpack(begin.bundle, self._code.path(0))
+            self._run.obey(message)
         except OSError as error:
-            ready.error = scratch.trouble(self._name, error)
-        memory = self._memory // self._count
-        load = Load(
-            self._name,
-            memory,
-            begin.reducers,
-            begin.token,
-            begin.program,
-            begin.destination,
-            begin.environment,
-            self._unpacked,
-            self._blob_folder,
-        )
-        shift = Shift(self, begin, load, folders)
-        shift.outputs = folders.take_over()
-        ready.kept = list(shift.outputs)
-        if begin.survey:
-            from fastmr.worker.survey import survey
-
-            try:
-                shift.inputs = survey(begin.survey, ready)
-            except (OSError, Error) as error:
-                ready.survey_error = str(error)
-        if self._server:
-            from fastmr.shuffle.fetcher import Fetcher
-
-            shift.fetcher = Fetcher(
-                self._setup,
-                self._secret,
-                begin.round,
-                place=folders.path,
-                arrived=lambda: self.post(shift.start_waiting),
-                complain=lambda message: self.post(self._complain, shift, message),
-            )
-        self._shift = shift
-        return ready
-
-    def _complain(self, shift: Shift, message: wire.Missing | wire.Unreachable) -> None:
-        if shift is self._shift:
-            self.outbox.send(message)
-
-    def _end_shift(self, *, resumable: bool) -> None:
-        shift, self._shift = self._shift, None
-        if shift:
-            shift.end()
-            if resumable:
-                self.later(shift.scratch.release, list(shift.outputs.values()))
-            else:
-                self.later(shift.scratch.sweep)
+            self._leave(scratch.trouble(self._name, error))
 
     def free_slot(self) -> Slot | None:
         """An idle slot. One that died is replaced only now, when there is work for it."""
@@ -290,13 +237,14 @@ class _Agent:
         slot.listen(lambda slot, message: self.post(self._heard, slot, message))
 
     def _heard(self, slot: Slot, message: Any) -> None:
+        round = self._run.round
         if message is not None:
-            if self._shift:
-                self._shift.heard(slot, message)
+            if round:
+                round.heard(slot, message)
             return
         del self._slots[slot.number]
         status = slot.reap()
-        if self._shift:
-            self._shift.died(slot, status)
-            self._shift.start_waiting()
+        if round:
+            round.died(slot, status, slot.ordinal())
+            round.start_waiting()
         slot.close()

@@ -16,7 +16,11 @@ _WORTH_A_PROCESS = 8
 
 
 def remove(path: str) -> None:
-    shutil.rmtree(path, ignore_errors=True)
+    """Remove a file or a folder, as far as that can be done."""
+    try:
+        os.unlink(path)
+    except OSError:
+        shutil.rmtree(path, ignore_errors=True)
 
 
 class Disposal:
@@ -24,17 +28,15 @@ class Disposal:
 
     def __init__(self) -> None:
         self.hurry = False
-        """Leave the rest to `bequeath`."""
+        """Leave the rest to `close_in_background`."""
         self._held: list[int] = []
         self._most = min(resource.getrlimit(resource.RLIMIT_NOFILE)[0] // 4, 4096)
 
     def remove(self, root: str) -> None:
-        for folder, _, names in os.walk(root):
-            for name in names:
-                with suppress(OSError):
-                    path = os.path.join(folder, name)
-                    if len(self._held) < self._most and os.lstat(path).st_size >= _LARGE:
-                        self._held.append(os.open(path, os.O_RDONLY))
+        for path in (root, *(os.path.join(folder, name) for folder, _, names in os.walk(root) for name in names)):
+            with suppress(OSError):
+                if len(self._held) < self._most and os.lstat(path).st_size >= _LARGE:
+                    self._held.append(os.open(path, os.O_RDONLY | os.O_NOFOLLOW))
         remove(root)
         if os.path.exists(root):  # NFS keeps a name for a file that is open.
             while self._held:
@@ -45,7 +47,7 @@ class Disposal:
         while self._held and not self.hurry:
             os.close(self._held.pop())
 
-    def bequeath(self) -> None:
+    def close_in_background(self) -> None:
         """Close the files, in a way that returns at once."""
         done, holding = os.pipe()
         if len(self._held) >= _WORTH_A_PROCESS:

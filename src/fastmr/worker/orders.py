@@ -6,7 +6,7 @@ from fastmr.task.spec import Done, Failed, Segment, Task
 from fastmr.wire.messages import Beat, Data, Message, Read
 
 
-class Load(Message):
+class Load(Message, kw_only=True):
     """What all attempts of a round share. A slot gets it before its first."""
 
     host: str
@@ -14,11 +14,16 @@ class Load(Message):
     reducers: int
     token: str
     program: bytes
+    blobs: str
+    """The folder that holds the blobs, under their digests."""
     destination: bytes
+    keep: bytes
+    """The folder for the round's parts, if they stay on this host."""
+    kept: tuple[bytes, bytes]
+    """The folder of all kept rounds, as the driver names it and as it is here."""
     environment: bytes
     unpacked: str
     """On a remote host, the folder that holds the job's modules and side files."""
-    blob_folder: str
 
 
 class Assign(Message):
@@ -37,7 +42,11 @@ class Outcome(Message):
     result: Done | Failed
     uploads: dict[str, str] = field(default_factory=dict)
     """Output files that were written to scratch because this host cannot reach the output folder: name -> path."""
-    input_lost: bool = False
+
+
+def upload_folder(folder: str) -> str:
+    """Where the attempt with this scratch folder keeps the output that the agent is to upload."""
+    return f"{folder}-output"
 
 
 ToSlot = Load | Assign | Data

@@ -1,19 +1,34 @@
-"""One round's scratch folders on one host: `<scratch>/fastmr-<token>-<random>/<serial>/`.
+"""One run's scratch folders on one host: `<scratch>/fastmr-<token>-<random>/`, with a folder for each attempt.
 
 The agent that owns a folder holds a lock in it. One whose lock is free was left by an agent that has gone, and the
-next agent with the same token takes it over: to offer its map output to a resumed run, and in the end to remove it.
+next agent with the same token takes it over: to offer its finished work to the run, and in the end to remove it.
 """
 
 import fcntl
 import os
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from contextlib import suppress
 from tempfile import gettempdir, mkdtemp
 
+from fastmr.errors import UsageError
 from fastmr.task.spec import MAP_OUTPUT
 from fastmr.worker.disposal import Disposal, remove
 
 _LOCK = "lock"
+KEPT = "rounds"
+"""The folder, in the first of them, that holds kept parts."""
+
+
+def first(parents: Sequence[str]) -> str:
+    return parents[0] if parents else gettempdir()
+
+
+def prepare_here(parents: Sequence[str]) -> list[str]:
+    """`prepare`, for the driver."""
+    try:
+        return prepare(parents)
+    except OSError as error:
+        raise UsageError(trouble("this machine", error)) from None
 
 
 def prepare(parents: Sequence[str]) -> list[str]:
@@ -29,6 +44,11 @@ def trouble(host: str, error: OSError) -> str:
         f"Scratch space on {host} cannot be used: {error}. "
         "Free some space there, or name another folder with scratch (--scratch)."
     )
+
+
+def kept_parts(folder: str) -> list[str]:
+    """Each as what follows `folder` in its path."""
+    return [os.path.join(parent, name).removeprefix(folder) for parent, _, names in os.walk(folder) for name in names]
 
 
 class Scratch:
@@ -54,34 +74,39 @@ class Scratch:
         return os.path.join(self._own[number % len(self._own)], name or str(number))
 
     def take_over(self) -> dict[int, str]:
-        """Claim the folders that were left, and return the map output in them, by serial."""
+        """Claim the folders that were left, make their kept parts this agent's, and return their map output."""
         outputs = {}
         for root in self._left():
             for name in os.listdir(root):
                 if name.isdecimal() and os.path.exists(path := os.path.join(root, name, MAP_OUTPUT)):
                     outputs[int(name)] = path
+            for part in kept_parts(os.path.join(root, KEPT)):
+                with suppress(OSError):
+                    os.makedirs(os.path.dirname(target := self.path(0, KEPT) + part), exist_ok=True)
+                    os.rename(os.path.join(root, KEPT) + part, target)
         return outputs
 
-    def release(self, keep: Sequence[str] = ()) -> None:
-        """Remove everything but these map output files."""
-        kept = {os.path.dirname(path) for path in keep}
-        roots = {os.path.dirname(folder) for folder in kept}
+    def discard(self, paths: Iterable[str]) -> None:
+        for path in paths:
+            self._disposal.remove(path)
+        self._disposal.free()
+
+    def release(self, keep: Iterable[str] = ()) -> None:
+        """Remove everything but these entries of the folders, and what other live agents hold."""
+        kept = set(keep)
+        roots = {os.path.dirname(path) for path in kept}
+        if not kept:
+            list(self._left())
         for root, lock in self._locks.items():
-            if root in roots:
-                for entry in os.scandir(root):
-                    if entry.name != _LOCK and entry.path not in kept:
-                        (remove if entry.is_dir() else os.unlink)(entry.path)
-            else:
+            for entry in os.scandir(root) if root in roots else ():
+                if entry.name != _LOCK and entry.path not in kept:
+                    remove(entry.path)
+            if root not in roots:
                 self._disposal.remove(root)
             os.close(lock)
             with suppress(OSError):  # NFS has kept the lock's name until now.
                 os.rmdir(root)
         self._locks.clear()
-
-    def sweep(self) -> None:
-        """Remove everything with this token, but what other live agents hold."""
-        self.take_over()
-        self.release()
         self._disposal.free()
 
     def _left(self) -> Iterator[str]:

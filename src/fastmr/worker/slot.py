@@ -18,13 +18,12 @@ from typing import TextIO
 
 from msgspec import msgpack, structs
 
-from fastmr.code.loading import LoadedProgram
 from fastmr.task.attempt import Attempt
 from fastmr.task.spec import Failed
 from fastmr.wire.channel import Channel
 from fastmr.wire.messages import Beat, Data, Read
+from fastmr.worker.environment import RoundEnv, SlotAttemptEnv
 from fastmr.worker.orders import Assign, Load, ToSlot
-from fastmr.worker.workplace import Site, Workbench
 
 PROGRESS_SECONDS = 0.2
 
@@ -71,14 +70,14 @@ class _Slot:
             except OSError:
                 return 0
             if isinstance(order, Load):
-                site, program = _enter(order), LoadedProgram(order.program, order.blob_folder)
+                round = _enter(order)
             else:
-                self._run(site, program, order)
+                self._run(round, order)
 
-    def _run(self, site: Site, program: LoadedProgram, order: Assign) -> None:
+    def _run(self, round: RoundEnv, order: Assign) -> None:
         self._local = order.local = self._local if order.same_local else order.local
-        workbench = Workbench(site, order, self._cell, self._ask)
-        attempt = Attempt(program, order.task, workbench)
+        env = SlotAttemptEnv(round, order, self._cell, self._ask)
+        attempt = Attempt(round.program, order.task, env)
         self._running = order.serial, attempt
         result = attempt.run()
         self._running = None
@@ -88,9 +87,9 @@ class _Slot:
         if any(stream.closed for stream in self._streams):
             self._streams = _open_streams()
         try:
-            self._channel.send(workbench.outcome(result))
+            self._channel.send(env.outcome(result))
         except OverflowError:
-            self._channel.send(workbench.outcome(Failed(cause="user", message="A counter does not fit in 64 bits.")))
+            self._channel.send(env.outcome(Failed(cause="user", message="A counter does not fit in 64 bits.")))
 
     def _flush(self) -> None:
         for stream in self._streams:
@@ -117,7 +116,7 @@ class _Slot:
                     os._exit(1)
 
 
-def _enter(load: Load) -> Site:
+def _enter(load: Load) -> RoundEnv:
     """Make the job's modules and side files reachable."""
     if load.unpacked:
         side_files = {name: os.path.join(load.unpacked, name) for name in os.listdir(load.unpacked)}
@@ -127,4 +126,4 @@ def _enter(load: Load) -> Site:
         sys.path[:], folder, side_files = pickle.loads(load.environment)
         os.chdir(folder)
     importlib.invalidate_caches()
-    return Site(load.host, load.memory, load.reducers, load.token, pickle.loads(load.destination), side_files)
+    return RoundEnv(load, side_files)
