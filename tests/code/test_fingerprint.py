@@ -17,7 +17,7 @@ from fastmr.task.spec import Program, Source
 
 SCRIPT = """
 import dataclasses, functools, re, msgspec, fastmr, helper, settings
-from fastmr.code.fingerprint import job_digest
+from fastmr.code.fingerprint import identity
 from fastmr.code.packing import pack
 from fastmr.task.spec import Program, Source
 
@@ -48,7 +48,7 @@ def make(weight):
     return words
 
 source = Source(fastmr.Items(["one", {"two", "three", "four"}]), make(1))
-print(job_digest(pack(Program(sources=[source], output=None, reducers=1, reducer=Limit()))))
+print(identity(pack(Program(sources=[source], output=None, reducers=1, reducer=Limit())), 1))
 """
 FILES = {
     "job.py": SCRIPT,

@@ -101,7 +101,7 @@ def test_stuck_clients_hold_up_neither_the_job_nor_other_clients_nor_its_end(por
             never_read = b"GET /attempts/1.json HTTP/1.0\r\nHost: localhost\r\n\r\n"
             for sent in [b"", b"GET / HT", b"\xff" * 100] * 30 + [never_read] * 3:
                 clients.enter_context(socket.create_connection(("127.0.0.1", port))).sendall(sent)
-            assert json.loads(get(port, "/status.json").body)["state"] == "succeeded"
+            assert json.loads(get(port, "/status.json").body)["rounds"][0]["state"] == "succeeded"
             assert eventful(run)["state"] == "succeeded"
         wait_for(lambda: set(threading.enumerate()) <= threads, seconds=8)
     with pytest.raises(ConnectionRefusedError):
@@ -117,5 +117,6 @@ def test_a_waiting_page_gets_the_final_state(port, monkeypatch):
         wait_for(lambda: run.monitor._server._followers)
         assert json.loads(get(port, "/status.json").body)["state"] == "running"
         run.task("map", 0).finish()
+        run.monitor.run_ended(None)
         run.__exit__()
         assert json.loads(reply.result().body)["state"] == "succeeded"
