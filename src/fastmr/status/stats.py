@@ -221,9 +221,7 @@ class RunStats:
             started=self._started,
             seconds=now,
             state=_state_after(error) if error else "succeeded" if as_of or self._end is not None else "running",
-            error=None
-            if error is None
-            else clip("\n".join([str(error), *getattr(error, "__notes__", ())]), ERROR_TEXT),
+            error=clip("\n".join([str(error or ""), *getattr(error, "__notes__", ())]).strip(), ERROR_TEXT) or None,
             name=latest.name,
             seconds_left=seconds_left(detail.phases, latest.counters, now) if latest.state == "running" else None,
             input_size=detail.input_size,
