@@ -7,14 +7,16 @@ import io
 import pickle
 import random
 import shutil
+from functools import partial
 
 import numpy as np
+import pyarrow as pa
 import pytest
 
 from fastmr import Grep, hash_key
 from fastmr._native import scanners
 from fastmr._native.collector import Collector
-from fastmr._native.columns import IntColumn, emit_columns
+from fastmr._native.columns import emit_columns
 from fastmr._native.gensort import generate
 from fastmr._native.guard import Guard
 from fastmr._native.heavy import HeavyKeys
@@ -31,6 +33,7 @@ from fastmr._native.spiller import Spiller
 from fastmr._native.streams import emit
 from fastmr._native.text import RawWriter, TextWriter
 from fastmr._native.values import decode_value, encode_value
+from fastmr.task.columns import pair_columns
 
 COUNT = 200_000
 RECORDS = generate(0, COUNT)
@@ -82,7 +85,9 @@ def sort_lines(collector):
 
 
 @pytest.mark.parametrize("kind", SAMPLES)
-@pytest.mark.parametrize("codec", [(encode_key, decode_key), (encode_value, decode_value)], ids=["key", "value"])
+@pytest.mark.parametrize(
+    "codec", [(encode_key, decode_key), (partial(encode_value, dumps=pickle.dumps), decode_value)], ids=["key", "value"]
+)
 def test_codec_round_trip(benchmark, codec, kind):
     items = [SAMPLES[kind]] * COUNT
     assert benchmark(lambda: list(map(codec[1], map(codec[0], items)))) == items
@@ -113,9 +118,13 @@ def test_hash_combiner(benchmark, collect, combiner):
     benchmark(collect, lambda collector: emit(pairs, collector), combiner=combiner)
 
 
-def test_columns(benchmark, collect):
-    keys = IntColumn(np.random.default_rng(1).integers(0, 50_000, COUNT))
-    benchmark(collect, lambda collector: emit_columns(keys, keys, collector), combiner=sum)
+@pytest.mark.parametrize("combiner", [sum, None], ids=["sum", "none"])
+@pytest.mark.parametrize("kind", ["close ints", "scattered ints", "strings", "tuples"])
+def test_columns(benchmark, collect, kind, combiner):
+    ints, words = np.random.default_rng(1).integers(0, 50_000, COUNT), pa.array(WORDS)
+    keys = {"close ints": ints, "scattered ints": ints << 30, "strings": words, "tuples": (words, ints % 3)}[kind]
+    columns = pair_columns((keys, ints))
+    benchmark(collect, lambda collector: emit_columns(*columns, collector), combiner=combiner)
 
 
 @pytest.mark.parametrize("runs", [1, 8, 32, 128])

@@ -34,6 +34,8 @@ cdef enum:
 
 definitions = {}
 cdef object loaded = ContextVar("fastmr_layouts")  # id -> Layout; threads may run tasks of unlike jobs
+cdef dict latest_loaded = None
+cdef Layout latest = None  # of those in `latest_loaded`
 cdef dict FORMS = {"tuple": NAMED_TUPLE, "slots": SLOTS, "attributes": ATTRIBUTES, "enum": MEMBER}
 
 
@@ -59,14 +61,14 @@ cdef class Pickling:
         return self.dumps(value)
 
     cdef Layout layout_of(self, object kind):
-        if kind is not self.latest.kind:
-            layout = self.layouts.get(kind)
-            if layout is None:
-                layout = _new_layout(kind, self.dumps if len(self.layouts) < MAX_CLASSES else None)
-                if (<Layout>layout).form == SCALAR or (self.dumps is not None and len(self.layouts) < MAX_CLASSES):
-                    self.layouts[kind] = layout
-            self.latest = <Layout>layout
-        return self.latest
+        layout = self.layouts.get(kind)
+        if layout is None:
+            dumps = self.dumps if len(self.layouts) < MAX_CLASSES else None
+            layout = _new_layout(kind, dumps)
+            if dumps is not None or (<Layout>layout).form == SCALAR:
+                self.layouts[kind] = layout
+        self.latest = <Layout>layout
+        return <Layout>layout
 
 
 cdef Layout _new_layout(object kind, object dumps):
@@ -86,6 +88,7 @@ cdef Layout _new_layout(object kind, object dumps):
     layout.id = xxh3_64_intdigest(definition) & 0xFFFFFFFFFFFF
     if definitions.setdefault(layout.id, definition) != definition:
         return Layout(kind)
+    _forget(layout.id)
     _loaded()[layout.id] = layout
     return layout
 
@@ -127,8 +130,18 @@ cdef dict _loaded():
     return <dict>layouts
 
 
+cdef int _forget(uint64_t id) except -1:
+    global latest_loaded
+    latest_loaded = None
+    _loaded().pop(id, None)
+    return 0
+
+
 cdef Layout layout_for(uint64_t id):
+    global latest, latest_loaded
     cdef dict layouts = _loaded()
+    if layouts is latest_loaded and latest.id == id:
+        return latest
     key = id
     layout = layouts.get(key)
     if layout is None:
@@ -138,7 +151,8 @@ cdef Layout layout_for(uint64_t id):
         shape = _shape(kind)
         changed = shape is None or shape[1] != names
         layout = layouts[key] = Layout(kind, form if changed else shape[0], names)
-        (<Layout>layout).changed = changed
+        (<Layout>layout).changed, (<Layout>layout).id = changed, id
+    latest, latest_loaded = <Layout>layout, layouts
     return <Layout>layout
 
 
@@ -152,5 +166,5 @@ cdef int define(const uint8_t* data, size_t size, set seen) except -1:
         definition = new_bytes(data + ID_SIZE, size - ID_SIZE)
         if definitions.setdefault(key, definition) != definition:
             raise CorruptError("two stored classes have one id")
-        _loaded().pop(key, None)
+        _forget(key)
     return 0

@@ -11,7 +11,7 @@ values, which sorts first and so carries the key's first spelling; the table ser
 """
 
 cimport cython
-from libc.stdint cimport int64_t, uint8_t, uint64_t
+from libc.stdint cimport int64_t, uint8_t, uint32_t, uint64_t
 from libc.stdlib cimport free
 from libc.string cimport memcpy
 
@@ -151,6 +151,27 @@ cdef class Collector(Sink):
             return Sink.put(self, tag, rest, rest_size, value, size)
         return self.stage(tag, rest, rest_size, value, size)
 
+    cdef int put_counts(self, uint8_t tag, const uint8_t* data, const uint32_t* bounds, size_t count) except -1:
+        cdef const uint32_t* last = bounds + 2 * count
+        cdef uint8_t one = VALUE_SMALL + 1
+        cdef size_t i, room, total
+        cdef Pending* pairs
+        if self.direct or self.sort_values:
+            return Sink.put_counts(self, tag, data, bounds, count)
+        while bounds < last:
+            pairs, room = self.pending + self.waiting, min(BATCH - self.waiting, <size_t>(last - bounds) // 2)
+            i = total = 0
+            while i < room and likely(bounds[1] - bounds[0] <= 15):
+                _hold(pairs + i, tag, data + bounds[0], bounds[1] - bounds[0], &one, 1)
+                total += bounds[1] - bounds[0] + 2
+                bounds += 2
+                i += 1
+            self.count(total, i)
+            if i < room:
+                self.stage_long(tag, data + bounds[0], bounds[1] - bounds[0], &one, 1)
+                bounds += 2
+        return 0
+
     cdef int put_numbers(self, const uint8_t* keys, const uint8_t* values, bint real, size_t count) except -1:
         cdef size_t start, middle
         if self.waiting:
@@ -179,18 +200,10 @@ cdef class Collector(Sink):
     cdef inline int stage(
         self, uint8_t tag, const uint8_t* rest, size_t rest_size, const uint8_t* value, size_t size
     ) except -1:
-        cdef Pending* pair = &self.pending[self.waiting]
-        cdef uint64_t low = 0, high = 0
         if unlikely(rest_size > 15 or size > 16):
             return self.stage_long(tag, rest, rest_size, value, size)
-        load_padded(rest, rest_size, &low, &high)
-        pair.head, pair.neck = low << 8 | tag, high << 8 | low >> 56
-        if size == 1:
-            pair.value[0] = value[0]
-        else:
-            copy_padded(pair.value, value, size)
-        pair.start, pair.key_size, pair.spelling_size, pair.value_size = IN_PLACE, 1 + rest_size, 0, size
-        return self.count(1 + rest_size + size)
+        _hold(&self.pending[self.waiting], tag, rest, rest_size, value, size)
+        return self.count(1 + rest_size + size, 1)
 
     cdef int stage_long(
         self, uint8_t tag, const uint8_t* rest, size_t rest_size, const uint8_t* value, size_t size
@@ -207,13 +220,13 @@ cdef class Collector(Sink):
         pair.start, pair.key_size, pair.spelling_size = self.staged_size, key_size, spelling_size
         pair.value_size = size - key_size - spelling_size
         self.staged_size += size
-        self.count(size)
+        self.count(size, 1)
         return self.drain() if self.staged_size > BATCH_BYTES else 0
 
-    cdef inline int count(self, size_t size) except -1:
+    cdef inline int count(self, size_t size, size_t pairs) except -1:
         self.bytes += size
-        self.records += 1
-        self.waiting += 1
+        self.records += pairs
+        self.waiting += pairs
         self.direct = False
         return self.drain() if unlikely(self.waiting == BATCH) else 0
 
@@ -277,6 +290,20 @@ cdef class Collector(Sink):
             self.empty_table(False)
         self.spills_seen = 1 << 62
         self.broken = False
+
+
+cdef inline void _hold(
+    Pending* pair, uint8_t tag, const uint8_t* rest, size_t rest_size, const uint8_t* value, size_t size
+) noexcept:
+    """For a key and a value of at most 16 bytes each."""
+    cdef uint64_t low = 0, high = 0
+    load_padded(rest, rest_size, &low, &high)
+    pair.head, pair.neck = low << 8 | tag, high << 8 | low >> 56
+    if size == 1:
+        pair.value[0] = value[0]
+    else:
+        copy_padded(pair.value, value, size)
+    pair.start, pair.key_size, pair.spelling_size, pair.value_size = IN_PLACE, 1 + rest_size, 0, size
 
 
 cdef inline void _write_pair(

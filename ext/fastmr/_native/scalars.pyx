@@ -31,7 +31,7 @@ from cpython.datetime cimport (
 from cpython.object cimport PyObject
 from cpython.ref cimport Py_INCREF
 from libc.stdint cimport int32_t, uint8_t, uint32_t, uint64_t
-from libc.string cimport memcpy
+from libc.string cimport memcmp, memcpy
 
 from fastmr._native.buffer cimport (
     Buffer,
@@ -43,7 +43,7 @@ from fastmr._native.buffer cimport (
     load32,
     load64,
     new_bytes,
-    new_str,
+    new_text,
     reserve,
     store32,
     store64,
@@ -79,10 +79,12 @@ cdef extern from *:
     #else
     #define int_to_bytes(number, to, size, sign) _PyLong_AsByteArray((PyLongObject*)(number), to, size, 1, sign)
     #endif
+    #define construct(kind, arguments) ((PyTypeObject*)(kind))->tp_new((PyTypeObject*)(kind), arguments, NULL)
     #define int_from_bytes(from, size, sign) _PyLong_FromByteArray(from, size, 1, sign)
     """
     int int_to_bytes(object, uint8_t*, size_t, bint sign) except -1
     object int_from_bytes(const uint8_t*, size_t, bint sign)
+    object construct(object kind, tuple arguments)
     size_t bit_length "_PyLong_NumBits"(object)
 
 cdef enum:
@@ -101,6 +103,7 @@ cdef list kinds = [None] * len(NAMES)
 cdef uint8_t[16] NUMPY_SIZES = [size for _, size in NUMPY]
 
 cdef dict zones = {}, dtypes = {}  # by their stored bytes
+cdef dict offset_names = {}
 cdef object latest_zone = None, latest_dtype = None, unknown_safety = None, new_array = None
 cdef bytes latest_zone_name = b"", latest_dtype_name = b""
 cdef Py_ssize_t uuid_number = 0, uuid_safety = 0, latest_item_size = 0
@@ -209,9 +212,11 @@ cdef bytes _zone_name(object zone):
     if zone is not latest_zone:
         name = None
         if type(zone) is timezone:
-            offset, *title = zone.__getinitargs__()
-            if not title and not offset.microseconds:
-                name = b"%+d" % (86400 * offset.days + offset.seconds)
+            arguments = <tuple>zone.__getinitargs__()
+            offset = arguments[0]
+            if len(arguments) == 1 and not timedelta_microseconds(offset):
+                seconds = 86400 * timedelta_days(offset) + timedelta_seconds(offset)
+                name = offset_names.get(seconds) or offset_names.setdefault(seconds, b"%+d" % seconds)
         elif type(zone) is getattr(sys.modules.get("zoneinfo"), "ZoneInfo", None) and zone.key is not None:
             name = b":" + zone.key.encode()
         latest_zone, latest_zone_name = zone, name
@@ -265,21 +270,28 @@ cdef bint _is_plain(object dtype) except -1:
     return dtype.kind in "biufcmMSU" and dtype.metadata is None and dtype.itemsize > 0 and dtype.isbuiltin != 2
 
 
-cdef object _read_array(const uint8_t* data, size_t size):
-    cdef size_t named = data[0], ndim = data[1], axis, start = 2 + named + 4 * ndim
-    _require(start <= size)
-    _kind(VALUE_ARRAY)
-    name = new_bytes(data + 2, named)
-    known = dtypes.get(name)
-    if known is None:
+cdef int _choose_dtype(bytes name) except -1:
+    global latest_dtype, latest_dtype_name, latest_item_size
+    dtype = dtypes.get(name)
+    if dtype is None:
         if len(dtypes) == MAX_CACHED:
             dtypes.clear()
-        _require(named > 2 and data[2] in b"<>|" and data[3] in b"biufcmMSU" and b"," not in name)
+        _require(len(name) > 2 and name[0] in b"<>|" and name[1] in b"biufcmMSU" and b"," not in name)
+        _kind(VALUE_ARRAY)
         dtype = sys.modules["numpy"].dtype(name.decode())
         _require(_is_plain(dtype))
-        known = dtypes[name] = dtype, dtype.itemsize
-    dtype, item_size = <tuple>known
-    cdef double expected = item_size  # which cannot overflow
+        dtypes[name] = dtype
+    latest_dtype, latest_dtype_name, latest_item_size = dtype, name, dtype.itemsize
+    return 0
+
+
+cdef object _read_array(const uint8_t* data, size_t size):
+    cdef size_t named = data[0], ndim = data[1], axis, start = 2 + named + 4 * ndim
+    _require(start <= size and named > 0)
+    if named != bytes_size(latest_dtype_name) or memcmp(data + 2, bytes_data(latest_dtype_name), named):
+        _choose_dtype(new_bytes(data + 2, named))
+    dtype = latest_dtype
+    cdef double expected = latest_item_size  # which cannot overflow
     for axis in range(ndim):
         expected *= load32(data + 2 + named + 4 * axis)
     _require(expected == size - start)
@@ -331,8 +343,10 @@ cdef object _read(uint8_t tag, const uint8_t* data, size_t size):
     if tag == VALUE_DURATION and size == 9:
         _require(-999_999_999 <= <int32_t>day <= 999_999_999)
         return timedelta_new(<int32_t>day, clock >> 20 & 0xFFFFF, micro)
-    if tag == VALUE_DECIMAL or tag == VALUE_PATH:
-        return _kind(tag)(new_str(data, size, "surrogatepass"))
+    if tag == VALUE_PATH:
+        return _kind(tag)(new_text(data, size))
+    if tag == VALUE_DECIMAL:
+        return construct(_kind(tag), (new_text(data, size),))
     if tag == VALUE_LARGE_INT:
         return int_from_bytes(data, size, True)
     if tag == VALUE_UUID and size == 16:

@@ -1,13 +1,13 @@
 """The native mappers' work on whole blocks of binary lines. Each returns as the mapper would after the last line."""
 
-from libc.stdint cimport int32_t, int64_t, uint8_t, uint64_t
+from libc.stdint cimport int32_t, int64_t, uint8_t, uint32_t, uint64_t
 from libc.string cimport memchr, memcpy
 
 from fastmr._native.buffer cimport bytes_data, bytes_size, is_all_ascii, new_str, trailing_zeros
 from fastmr._native.keys cimport KEY_BYTES, KEY_STR
 from fastmr._native.lines cimport LineRecords, has_mark, line_start
 from fastmr._native.streams cimport Sink
-from fastmr._native.values cimport VALUE_NONE, VALUE_SMALL
+from fastmr._native.values cimport VALUE_NONE
 
 
 cdef extern from "scan.h":
@@ -17,9 +17,10 @@ cdef extern from "scan.h":
 
 cdef enum:
     LF = 10
+    EDGES = 1024  # of words, gathered before they are passed on
 
-cdef uint8_t[128] NONE, ONE  # encoded values, with room to be read past
-NONE[0], ONE[0] = VALUE_NONE, VALUE_SMALL + 1
+cdef uint8_t[128] NONE  # encoded, with room to be read past
+NONE[0] = VALUE_NONE
 
 
 cdef inline const uint8_t* _line_end(const uint8_t* at, const uint8_t* limit) noexcept:
@@ -54,41 +55,41 @@ cdef bint _is_utf8(const uint8_t* data, size_t size) except -1:
     return True
 
 
+cdef int _put_words(const uint8_t* data, const uint32_t* bounds, size_t count, Sink sink) except -1:
+    """Halves the words until those that are not UTF-8 stand alone."""
+    if _is_utf8(data + bounds[0], bounds[2 * count - 1] - bounds[0]):
+        return sink.put_counts(KEY_STR, data, bounds, count)
+    if count == 1:
+        return sink.add(new_str(data + bounds[0], bounds[1] - bounds[0], "surrogateescape"), 1)
+    _put_words(data, bounds, count // 2, sink)
+    return _put_words(data, bounds + count // 2 * 2, count - count // 2, sink)
+
+
 def scan_words(LineRecords lines not None, Sink sink not None, bint portable=False):
     """Emit (word, 1) for each word between ASCII whitespace. Bytes that are not UTF-8 become surrogate escapes."""
-    cdef const uint8_t* at
-    cdef const uint8_t* limit
-    cdef const uint8_t* word
-    cdef const uint8_t* edge
+    cdef const uint8_t* data
+    cdef uint32_t[EDGES + 64] bounds
     cdef uint64_t spaces, edges, space_before
-    cdef bint valid
+    cdef size_t at, size, count
     while lines.next_block():
-        at, limit = lines.blocks.data, lines.blocks.limit
-        lines.records += count_newlines(at, limit - at)
-        if lines.blocks.offset == 0 and has_mark(at, limit - at):
-            at += 3
-        valid = _is_utf8(at, limit - at)
-        word, space_before = NULL, 1
-        while at < limit:
-            spaces = whitespace_bits(at, portable)
-            if limit - at < 64:
-                spaces |= ~(<uint64_t>0) << (limit - at)
+        data, size = lines.blocks.data, lines.blocks.limit - lines.blocks.data
+        lines.records += count_newlines(data, size)
+        at = 3 if lines.blocks.offset == 0 and has_mark(data, size) else 0
+        count, space_before = 0, 1
+        while at < size:
+            spaces = whitespace_bits(data + at, portable)
+            if size - at < 64:
+                spaces |= ~(<uint64_t>0) << (size - at)
             edges = spaces ^ (spaces << 1 | space_before)
             space_before = spaces >> 63
             while edges:
-                if word == NULL:
-                    word = at + trailing_zeros(edges)
-                    edges &= edges - 1
-                    if edges == 0:
-                        break
-                edge = at + trailing_zeros(edges)
+                bounds[count] = at + trailing_zeros(edges)
                 edges &= edges - 1
-                if valid or _is_utf8(word, edge - word):
-                    sink.put(KEY_STR, word, edge - word, ONE, 1)
-                else:
-                    sink.add(new_str(word, edge - word, "surrogateescape"), 1)
-                word = NULL
+                count += 1
             at += 64
+            if count >= EDGES or (at >= size and count):
+                _put_words(data, bounds, count // 2, sink)
+                bounds[0], count = bounds[count - 1], count % 2
 
 
 def scan_literal(

@@ -1,4 +1,4 @@
-from libc.stdint cimport int64_t, uint8_t
+from libc.stdint cimport int64_t, uint8_t, uint32_t
 
 from fastmr._native.buffer cimport Buffer, Record
 
@@ -9,6 +9,7 @@ cdef class Sink:
 
     cdef int add(self, object key, object value) except -1
     cdef int put(self, uint8_t tag, const uint8_t* rest, size_t rest_size, const uint8_t* value, size_t size) except -1
+    cdef int put_counts(self, uint8_t tag, const uint8_t* data, const uint32_t* bounds, size_t count) except -1
     cdef int put_numbers(self, const uint8_t* keys, const uint8_t* values, bint real, size_t count) except -1
     cdef int start_group(self, const uint8_t* encoded, size_t size, bint nested) except -1
 

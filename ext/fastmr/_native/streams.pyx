@@ -11,16 +11,20 @@ from cpython.genobject cimport PyGen_CheckExact
 from cpython.list cimport PyList_GET_ITEM
 from cpython.memoryview cimport PyMemoryView_FromMemory
 from cpython.tuple cimport PyTuple_GET_ITEM, PyTuple_GET_SIZE
-from libc.stdint cimport uint8_t
+from libc.stdint cimport uint8_t, uint32_t
 from libc.stdlib cimport free
 
-from fastmr._native.buffer cimport bytes_data, bytes_size, likely, new_bytes, new_str
+from fastmr._native.buffer cimport SLACK, bytes_data, bytes_size, likely, new_bytes, new_str
 from fastmr._native.keys cimport KEY_BYTES, KEY_STR, read_key
-from fastmr._native.values cimport Cursor, read_value
+from fastmr._native.values cimport VALUE_SMALL, Cursor, read_value
 
 from reprlib import repr as short_repr
 
 from fastmr.errors import UsageError
+
+
+cdef uint8_t[1 + SLACK] ONE
+ONE[0] = VALUE_SMALL + 1
 
 
 cdef class Sink:
@@ -40,6 +44,13 @@ cdef class Sink:
             encoded = new_bytes(&tag, 1) + new_bytes(rest, rest_size)
             key = read_key(bytes_data(encoded), bytes_size(encoded), False)
         return self.add(key, read_value(&cursor))
+
+    cdef int put_counts(self, uint8_t tag, const uint8_t* data, const uint32_t* bounds, size_t count) except -1:
+        """Take `count` strings, each with the value 1. `bounds` has each one's start and end in `data`."""
+        cdef size_t i
+        for i in range(count):
+            self.put(tag, data + bounds[2 * i], bounds[2 * i + 1] - bounds[2 * i], ONE, 1)
+        return 0
 
     cdef int put_numbers(self, const uint8_t* keys, const uint8_t* values, bint real, size_t count) except -1:
         """Take a column of int64 keys and one of int64 or `real` values, or return 0 to be given them row by row."""

@@ -8,7 +8,7 @@ from cpython.dict cimport PyDict_Next
 from cpython.float cimport PyFloat_AS_DOUBLE
 from cpython.list cimport PyList_New, PyList_SET_ITEM
 from cpython.long cimport PyLong_AsLongLongAndOverflow
-from cpython.object cimport PyObject, PyObject_GenericSetAttr
+from cpython.object cimport PyObject, PyObject_GenericSetAttr, PyTypeObject
 from cpython.ref cimport Py_INCREF
 from cpython.set cimport PySet_Add
 from cpython.tuple cimport PyTuple_GET_ITEM, PyTuple_GET_SIZE, PyTuple_New, PyTuple_SET_ITEM
@@ -61,6 +61,8 @@ from fastmr.errors import CorruptError, InputError
 
 cdef extern from "Python.h":
     object new_frozenset "PyFrozenSet_New"(PyObject*)
+    object new_object "PyBaseObject_Type.tp_new"(PyTypeObject*, tuple, PyObject*)
+    object dict_of "PyObject_GenericGetDict"(object, void*)
 
 cdef enum:
     MAX_DEPTH = 16
@@ -152,7 +154,8 @@ cdef int _write_other(Buffer* out, object value, object dumps, int depth, size_t
     if type(value) is set or type(value) is frozenset:
         return _write_set(out, value, dumps, depth + 1, limit)
 
-    cdef Layout layout = (<Pickling>dumps if type(dumps) is Pickling else scalars_only).layout_of(type(value))
+    cdef Pickling pickling = <Pickling>dumps if type(dumps) is Pickling else scalars_only
+    cdef Layout layout = pickling.latest if pickling.latest.kind is type(value) else pickling.layout_of(type(value))
     cdef size_t start = out.size
     if layout.form == SCALAR:
         if write_scalar(out, layout.code, value):
@@ -192,7 +195,7 @@ cdef int _write_instance(Buffer* out, Layout layout, object value, object dumps,
             if type(item) is not int:
                 return UNFIT
         return _write(out, item, dumps, depth, limit)
-    attributes = value.__dict__ if layout.form == ATTRIBUTES else None
+    attributes = dict_of(value, NULL) if layout.form == ATTRIBUTES else None
     if attributes is not None and (type(attributes) is not dict or len(<dict>attributes) != count):
         return UNFIT
     for i in range(count):
@@ -349,7 +352,7 @@ cdef object _read_instance(Cursor* cursor, Layout layout, Py_ssize_t count, int 
         return _rebuilt(layout.kind, dict(zip(layout.names, _fill(PyTuple_New(count), cursor, count, depth))))
     if layout.form == NAMED_TUPLE:
         return _fill(new_blank_tuple(layout.kind, count), cursor, count, depth)
-    value = new_blank(layout.kind) if layout.form == SLOTS else object.__new__(layout.kind)
+    value = new_blank(layout.kind) if layout.form == SLOTS else new_object(<PyTypeObject*>layout.kind, (), NULL)
     for i in range(count):
         item = _read(cursor, depth)
         if layout.form == SLOTS:
