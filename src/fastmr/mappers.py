@@ -62,6 +62,11 @@ class Grep:
         else:
             self._expression = _Expression(pattern, fixed, ignore_case)
 
+    @property
+    def _skims(self) -> bool:
+        """Whether it takes so little time for each byte that its tasks should be large."""
+        return self._expression is None and not self._invert
+
     def __call__(self, offset: Any, line: Any) -> Iterator[tuple[Any, None]]:
         data = _as_bytes(line)
         found = self._literal in data if self._expression is None else self._expression.search(data)
@@ -94,7 +99,7 @@ class _Expression:
         if all(problems.values()):
             raise UsageError(
                 f"The pattern {pattern.decode('utf-8', 'backslashreplace')} cannot be used. {problems[True]}. Patterns "
-                "run in linear time, and so have no backreferences or lookaround. For plain text, use -F."
+                "run on RE2, in linear time, and so have no backreferences or lookaround. For plain text, use -F."
             )
         self._as_text, self._as_bytes = not problems[True], not problems[False]
 

@@ -4,6 +4,12 @@ import pytest
 from support.command import FASTMR, fastmr_command, refusal
 from support.gnu import awkward_files, gnu, joined_parts
 
+import fastmr
+from fastmr.driver.plan import Plan
+from fastmr.formats.files import FileInfo
+from fastmr.options import Options
+from fastmr.task.spec import Source
+
 
 @pytest.fixture(scope="module")
 def files(tmp_path_factory):
@@ -82,6 +88,18 @@ def test_streams_under_any_name(tmp_path):
     """
     done = subprocess.run(["bash", "-c", script, "bash", *FASTMR], cwd=tmp_path, capture_output=True, timeout=60)
     assert done.stdout.startswith(b"a1\na2\na3\na4\na5\nName:"), done.stderr
+
+
+def test_a_literal_search_of_much_plain_input_has_few_tasks(tmp_path):
+    def split_size(pattern, name="in", v1=False):
+        text = fastmr.Text(tmp_path, binary=True)
+        text._use([FileInfo(str(tmp_path / name), 10**10, 0)])
+        if v1:
+            text._split_as_v1()
+        return Plan(fastmr.Job(), [Source(text, fastmr.Grep(pattern), False)], Options()).split_size >> 20
+
+    assert split_size("xyz") == 256
+    assert split_size("x.z") == split_size("xyz", "in.gz") == split_size("xyz", v1=True) == 64
 
 
 def test_no_match_is_status_one(files):

@@ -10,6 +10,8 @@ from support.packing import COMPRESS, tarred, zipped
 from support.reading import batch_rows_of, pairs_of, saved, values_of, write_part
 
 import fastmr
+from fastmr.checking.sample import draw
+from fastmr.task.spec import Source
 
 PACK = {
     "a.zip": zipped,
@@ -68,6 +70,17 @@ def test_a_job_sees_each_member_as_a_file(tmp_path):
     result = job.run(path, tmp_path / "out", output_format="pairs", inline=True)
     assert pairs_of(fastmr.Pairs(result)) == [(f"{path}/d/y.gz", 1), (f"{path}/x", 2)]
     assert result.counters["map.input_bytes"] == 6
+
+
+def test_check_samples_archives_and_compressed_files(tmp_path):
+    lines = b"".join(b"%d\n" % number for number in range(30_000))
+    for path in (
+        saved(tmp_path, "a.zip", zipped({"x": lines, "y": lines})),
+        saved(tmp_path, "a.gz", gzip.compress(lines)),
+    ):
+        for budget in (5000, 1 << 20):
+            (mapped,) = draw([Source(fastmr.Text(path), None, False)], budget).inputs()
+            assert values_of(mapped.input)[:3] == ["0", "1", "2"]
 
 
 def test_a_document_is_one_whole_file_and_no_text(tmp_path):

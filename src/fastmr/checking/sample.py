@@ -8,11 +8,12 @@ import pickle
 import time
 from collections.abc import Iterable, Iterator, Sequence
 from contextvars import copy_context
-from itertools import islice, pairwise
+from itertools import chain, islice, pairwise
 from typing import Any, NamedTuple
 
 from fastmr.formats import hooks
 from fastmr.formats.base import Input, Pair, Split
+from fastmr.formats.opening import LAST_RANGE, RANGE, WHOLE, FileSplit
 from fastmr.job import Mapped
 from fastmr.task.spec import Source
 
@@ -42,20 +43,34 @@ class Portion(Input):
     def __reduce__(self) -> tuple[Any, ...]:
         return Portion, (self._whole, ())  # The pieces travel in the splits.
 
+    def _parts(self, split: Split) -> Iterator[Split]:
+        inner, _, wanted = split.detail
+        if wanted is None:
+            for part in self._whole._parts(inner):
+                yield Split(part.path or "input", part.start, max(part.size, 1), Piece(part, part.size))
+        else:
+            yield split
+
     def read(self, split: Split) -> Iterable[Pair]:
         inner, _, wanted = split.detail
-        records = self._whole.read(inner)
-        return records if wanted is None else islice(records, wanted.start, wanted.stop)
+        if wanted is None:
+            return self._whole.read(inner)
+        return islice(_records(self._whole, inner), wanted.start, wanted.stop)
 
     def batches(self, split: Split) -> Iterator[Any]:
         inner, _, wanted = split.detail
         start, stop = (0, 1 << 62) if wanted is None else (wanted.start, wanted.stop)
-        for batch in self._whole.batches(inner):
-            if start < len(batch):
-                yield batch[start:stop]
-            start, stop = max(start - len(batch), 0), stop - len(batch)
-            if stop <= 0:
-                return
+        for part in [inner] if wanted is None else self._whole._parts(inner):
+            for batch in self._whole.batches(part):
+                if start < len(batch):
+                    yield batch[start:stop]
+                start, stop = max(start - len(batch), 0), stop - len(batch)
+                if stop <= 0:
+                    return
+
+
+def _records(input: Input, split: Split) -> Iterator[Pair]:
+    return chain.from_iterable(map(input.read, input._parts(split)))
 
 
 class Sample(NamedTuple):
@@ -102,7 +117,8 @@ def draw(sources: Sequence[Source], budget: int, patience: float = 0) -> Sample:
 
 def _draw(input: Input, size: int, budget: float, patience: float) -> tuple[list[Piece], float]:
     """The pieces of one source, and the size of all of it."""
-    splits = list(input.splits(max(int(min(budget, size) / PIECES), size // MOST_SPLITS, SMALLEST_SPLIT)))
+    split_size = max(int(min(budget, size) / PIECES), size // MOST_SPLITS, SMALLEST_SPLIT)
+    splits = list(_quick_to_reach(input.splits(split_size)))
     if not splits:
         return [], 0
     stated = sum(split.size for split in splits)
@@ -113,13 +129,22 @@ def _draw(input: Input, size: int, budget: float, patience: float) -> tuple[list
     return [head for head, _ in heads], stated or sum(whole for _, whole in heads) * len(splits) / len(chosen)
 
 
+def _quick_to_reach(splits: Iterable[Split]) -> Iterator[Split]:
+    """With each compressed file as one split, since reaching a later range may take decoding all before it."""
+    for split in splits:
+        if not isinstance(split, FileSplit) or split.detail not in (RANGE, LAST_RANGE):
+            yield split
+        elif split.detail == LAST_RANGE:
+            yield Split(split.path, 0, split.start + split.size, WHOLE)
+
+
 def _head(input: Input, split: Split, budget: float, seconds: float) -> tuple[Piece, float]:
     """The first `budget` bytes of a split's records, and the size of the whole split.
 
     What share of the split they are is known exactly if the rest can be counted in time, and otherwise guessed from
     the size of the records in memory.
     """
-    records = iter(input.read(split))
+    records = _records(input, split)
     taken = size = 0
     for _, value in records:
         taken += 1

@@ -11,6 +11,7 @@ from fastmr.code.packing import ROLES, dumps, pack
 from fastmr.driver import sizing
 from fastmr.errors import UsageError
 from fastmr.formats.base import Input
+from fastmr.formats.files import FileInput
 from fastmr.formats.kept import KeptPairs
 from fastmr.formats.pairs import Pairs
 from fastmr.formats.resolve import as_inputs, as_output, pack_splits
@@ -44,12 +45,17 @@ def sources_of(job: JobParts, input: Any, own: Callable[[Any], Input | None] = l
     return sources
 
 
+def _skims(source: Source) -> bool:
+    return getattr(source.mapper, "_skims", False) and isinstance(source.input, FileInput) and source.input._is_plain()
+
+
 class Plan:
     def __init__(self, job: JobParts, sources: list[Source], options: Options) -> None:
         self.name = job.name
         sizes = [source.input._size() if hasattr(source.input, "_size") else None for source in sources]
         expected = sum(sizing.UNKNOWN_SIZE if size is None else size for size in sizes)
-        self.split_size = options.split_size or sizing.split_size(expected)
+        default = sizing.skimming_split_size if all(map(_skims, sources)) else sizing.split_size
+        self.split_size = options.split_size or default(expected)
         if sum(size or 0 for size in sizes) // self.split_size > MAX_MAPS:
             raise UsageError(
                 f"A split_size of {self.split_size:,} bytes would make more than {MAX_MAPS:,} map tasks. "

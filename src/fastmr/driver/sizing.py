@@ -17,6 +17,11 @@ def split_size(input_bytes: int) -> int:
     return min(max(math.isqrt(2 * input_bytes // MB), 1), 64) * MB
 
 
+def skimming_split_size(input_bytes: int) -> int:
+    """For a mapper that passes over its input as fast as memory gives it, starting a task costs as much as 20 MB."""
+    return max(split_size(input_bytes), min(input_bytes // (32 * MB), 256) * MB)
+
+
 def reducers(input_bytes: int) -> int:
     count = max(math.isqrt(input_bytes // (8 * MB)), input_bytes // (512 * MB), 1)
     # A multiple of four keeps the usual numbers of slots busy to the end of the last wave.

@@ -88,6 +88,11 @@ class FileInput(FileOpener):
         """Split and read as release 0.1 did, so that a run which it left unfinished can go on."""
         self._as_v1 = True
 
+    def _is_plain(self) -> bool:
+        """Whether the files are on disk and, by their names, not packed; and their splits are free to choose."""
+        names = (file.path for file in self._list())
+        return not self._as_v1 and not any(self._in_store(name) or codec_of(name) or archive_of(name) for name in names)
+
     def _size(self) -> int:
         """About the bytes of content. The few compressed files that are much of it are looked into."""
         sizes = {file: self._content_size(file) for file in self._list()}

@@ -13,7 +13,7 @@ So the state at any line is known from the last run of the third kind, and plann
 
 import re
 from codecs import BOM_UTF8
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from functools import partial
 from typing import IO, NamedTuple
 
@@ -122,15 +122,15 @@ def row_starts(stream: IO[bytes], size: int, step: int, dialect: Dialect, path: 
     while known < size:
         yield known
         cut = known + step
-        known = _next_row(lines(cut, None), dialect, cut + limit) if cut < size and inside_at(known, cut) else cut
+        known = _next_row(lines, cut, dialect, limit) if cut < size and inside_at(known, cut) else cut
 
 
 def row_start(stream: IO[bytes], known: int, cut: int, dialect: Dialect, path: str, limit: int) -> int:
     """The same for one offset, `cut`, given an earlier one. This reads all between them, but only forward."""
-    inside = False
-    for offset, data in _lines(stream, path, limit, known, cut):
+    lines, inside = partial(_lines, stream, path, limit), False
+    for offset, data in lines(known, cut):
         inside = Block(offset, data, dialect, inside).ends_inside
-    return _next_row(_lines(stream, path, limit, cut, None), dialect, cut + limit) if inside else cut
+    return _next_row(lines, cut, dialect, limit) if inside else cut
 
 
 def _lines(stream: IO[bytes], path: str, limit: int, start: int, end: int | None) -> LineBlocks:
@@ -138,11 +138,11 @@ def _lines(stream: IO[bytes], path: str, limit: int, start: int, end: int | None
     return LineBlocks(borrowed(stream), path, start, end, limit)
 
 
-def _next_row(lines: LineBlocks, dialect: Dialect, latest: int) -> int:
-    """After the row inside whose quotes the lines start."""
-    for offset, data in lines:
-        if len(ends := Block(offset, data, dialect, inside=True).unquoted(_LF)):
-            return offset + ends[0] + 1
-        if offset > latest:
-            break
+def _next_row(lines: Callable[[int, int | None], LineBlocks], cut: int, dialect: Dialect, limit: int) -> int:
+    """After the row inside whose quotes the first line from `cut` starts."""
+    near = cut + (4 << 10)
+    for start, end in (cut, near), (near, near + limit):
+        for offset, data in lines(start, end):
+            if len(ends := Block(offset, data, dialect, inside=True).unquoted(_LF)):
+                return offset + int(ends[0]) + 1
     return 1 << 61  # The quote is never closed, and the task that reaches it says where it opened.
