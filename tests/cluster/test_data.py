@@ -1,5 +1,6 @@
 """Input, output and code reach the right place whether or not the hosts share a disk."""
 
+import gzip
 import shutil
 import sys
 from pathlib import Path
@@ -66,6 +67,18 @@ def test_an_idle_host_streams_from_the_one_that_holds_the_input(cluster, job):
     counters = job.succeeds()
     assert counters["map.remote_tasks"] == len(job.attempts("map", "h2"))
     assert counters["map.local_tasks"] == len(job.attempts("map", "h1"))
+
+
+@pytest.mark.parametrize("holder", ["driver", "h1"])
+def test_one_compressed_file_is_shared_among_hosts(cluster, job, holder):
+    machine = cluster.driver if holder == "driver" else cluster.hosts[0]
+    (machine.files / "input").mkdir()
+    (machine.files / "input/all.gz").write_bytes(gzip.compress("".join(FILES.values()).encode()))
+    job.input = cluster.disk / "input"
+    job.set("hold-map")
+    job.start()
+    job.map_on("h1", "h2")
+    assert job.succeeds()["map.input_bytes"] == sum(map(len, FILES.values()))
 
 
 def test_copies_count_once_and_files_that_the_driver_lacks_count_too(cluster, job):

@@ -14,7 +14,7 @@ from io import BytesIO
 import pytest
 from isal import igzip
 from pyarrow import fs
-from support.packing import COMPRESS, hadoop_snappy
+from support.packing import COMPRESS, hadoop_snappy, zipped
 from support.reading import pairs_of, saved
 
 import fastmr
@@ -130,6 +130,24 @@ def test_csv_with_line_ends_in_quotes_in_a_store(tmp_path, host, layout):
     content = b"n,text\n" + b"".join(b'%d,"%s"\n' % row for row in enumerate(fields))
     table = fastmr.Csv(saved(tmp_path, f"in.{layout}", LAYOUTS[layout](content)), filesystem=fs.LocalFileSystem())
     assert read_in_any_order(table, 100_000, choose)[0] == pairs_of(fastmr.Csv(saved(tmp_path, "plain", content)))
+
+
+@pytest.mark.parametrize("kind", [fastmr.Text, lambda path: fastmr.Csv(path, header=False, delimiter=";")])
+def test_the_large_members_of_a_zip_archive(tmp_path, host, kind):
+    members = {
+        "0": b"",
+        "1": TEXT[:400_000],
+        "2": b"",
+        "3": b"x\n",
+        "4": TEXT[400_000:],
+        "5.gz": gzip.compress(TEXT[:9000]),
+    }
+    for name, content in members.items():
+        saved(tmp_path, f"plain/{name}", content)
+    input = kind(saved(tmp_path, "in.zip", zipped(members)))
+    assert len(list(input.splits(100_000))) == 9
+    records, size = read_in_any_order(input, 100_000, random.Random(4))
+    assert (records, size) == (pairs_of(kind(tmp_path / "plain")), len(TEXT) + 9002)
 
 
 @pytest.mark.parametrize("expansion", [1, 30])

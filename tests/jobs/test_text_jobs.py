@@ -69,6 +69,11 @@ def test_two_entries_on_one_line_are_not_taken_for_one(answer, write, first):
         answer(jobs.urls, write("access.log", first + ENTRY.format("GET /b HTTP/1.1")))
 
 
+def test_pages_with_old_mac_line_ends_are_not_taken_for_one(answer, write):
+    with pytest.raises(fastmr.Error, match="CR alone"):
+        answer(jobs.terms, write("pages.txt", "http://a.example/\tone\rhttp://b.example/\ttwo\r"))
+
+
 def test_a_log_with_old_mac_line_ends_is_not_taken_for_one_entry(answer, write):
     with pytest.raises(fastmr.Error, match="CR alone"):
         answer(jobs.urls, write("access.log", (ENTRY.format("GET /a") + "\r") * 2))

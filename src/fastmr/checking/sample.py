@@ -13,7 +13,7 @@ from typing import Any, NamedTuple
 
 from fastmr.formats import hooks
 from fastmr.formats.base import Input, Pair, Split
-from fastmr.formats.opening import LAST_RANGE, RANGE, WHOLE, FileSplit
+from fastmr.formats.opening import LAST_RANGE, RANGE, WHOLE, FileSplit, Members
 from fastmr.job import Mapped
 from fastmr.task.spec import Source
 
@@ -132,10 +132,12 @@ def _draw(input: Input, size: int, budget: float, patience: float) -> tuple[list
 def _quick_to_reach(splits: Iterable[Split]) -> Iterator[Split]:
     """With each compressed file as one split, since reaching a later range may take decoding all before it."""
     for split in splits:
-        if not isinstance(split, FileSplit) or split.detail not in (RANGE, LAST_RANGE):
+        members = split.detail if isinstance(split.detail, Members) else None
+        part = members.part if members else split.detail
+        if not isinstance(split, FileSplit) or part not in (RANGE, LAST_RANGE):
             yield split
-        elif split.detail == LAST_RANGE:
-            yield Split(split.path, 0, split.start + split.size, WHOLE)
+        elif part == LAST_RANGE:
+            yield Split(split.path, 0, split.start + split.size, Members(members.wanted) if members else WHOLE)
 
 
 def _head(input: Input, split: Split, budget: float, seconds: float) -> tuple[Piece, float]:

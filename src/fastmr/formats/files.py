@@ -14,7 +14,7 @@ from fastmr.errors import InputError, UnreadableInput, UsageError
 from fastmr.formats.base import Rows, Split
 from fastmr.formats.listing import FileInfo, list_files
 from fastmr.formats.local import Version, open_file
-from fastmr.formats.opening import LAST_RANGE, RANGE, WHOLE, FileOpener, FileSplit, Window, codec_in_v1
+from fastmr.formats.opening import LAST_RANGE, RANGE, WHOLE, FileOpener, FileSplit, Members, Window, codec_in_v1
 from fastmr.formats.signatures import archive_of, codec_of
 from fastmr.formats.stores import explained, public_name
 from fastmr.formats.streams import borrowed
@@ -130,7 +130,7 @@ class FileInput(FileOpener):
                     if (splits := self._plan_packed(file, split_size, share)) is not None:
                         return splits
             elif codec in ("gzip", "bzip2") and not archive_of(file.path) and share > _LARGE_SHARE:
-                return self._ranges(file, 2 * size, split_size) if size > split_size else self._whole(file)
+                return (size > split_size and self._ranges(file, 2 * size, split_size)) or self._whole(file)
         return self._split_file(file, split_size) if self._splittable and not packed else self._whole(file)
 
     def _plan_packed(self, file: FileInfo, split_size: int, share: float) -> list[Split] | None:
@@ -141,24 +141,28 @@ class FileInput(FileOpener):
             if kind and not content:
                 from fastmr.formats.packed.archives import Archive
 
-                groups = Archive(stream, kind, file.path).groups(split_size)
-                return [Split(file.path, members.start, size, members) for members, size in groups]
+                splits = []
+                for wanted, size, large in Archive(stream, kind, file.path).groups(split_size, _LARGE_SHARE / share):
+                    parts = self._ranges(file, size, split_size) if large else []
+                    whole = [Split(file.path, wanted.start, size, WHOLE)]
+                    splits += [part._replace(detail=Members(wanted, part.detail)) for part in parts or whole]
+                return splits
             if content and not kind and not content.layer:
                 from fastmr.formats.packed.ranges import outlook
 
                 size, least_share = outlook(content, file.size)
                 if share > least_share:
-                    return self._ranges(file, size, split_size)
+                    return self._ranges(file, size, split_size) or self._whole(file)
             return self._whole(file) if content else None
 
     def _whole(self, file: FileInfo) -> list[Split]:
         return [Split(file.path, 0, max(self._content_size(file), 1), WHOLE)]
 
     def _ranges(self, file: FileInfo, size: int, split_size: int) -> list[Split]:
-        """The splits of a compressed file whose content has about `size` bytes."""
+        """The splits of a compressed file whose content has about `size` bytes. Empty if it is best left whole."""
         count = min(round(size / max(split_size, self._unit)), max(size // _SMALL_RANGE, _MOST_SMALL_RANGES))
         if count < 2 or not self._starts_anywhere:
-            return self._whole(file)
+            return []
         step = -(-size // count // self._unit) * self._unit
         return [Split(file.path, n * step, step, RANGE if n + 1 < count else LAST_RANGE) for n in range(count)]
 

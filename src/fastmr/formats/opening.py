@@ -32,10 +32,20 @@ class FileSplit(Split):
     """A split that knows which version of its file was planned for."""
 
     version: Version | None = None
+    identity: object = None
+    """For a range of an archive's member, what tells that member from any other."""
     alone = False
     """Whether it is the file's only split."""
     by_name = False
     """Whether the file is taken for what its suffix says, and never for an archive, as in release 0.1."""
+
+
+class Members(NamedTuple):
+    """The `detail` of a part of an archive."""
+
+    wanted: range
+    part: str = WHOLE
+    """Or, if there is one member, the kind of range of it that the split is."""
 
 
 class Window(NamedTuple):
@@ -80,7 +90,7 @@ class FileOpener(Input):
         local = not self._in_store(split.path)
         with self._open_raw(split.path) if local or unpacks else io.BytesIO() as stream:
             status = status_of(stream) if local else None
-            if status and planned.alone and not planned.by_name and not isinstance(split.detail, range):
+            if status and planned.alone and not planned.by_name and split.detail in (None, WHOLE):
                 # The file as it is now is one version too, and a small one is read in a single call.
                 split = Split(split.path, 0, status.st_size) if split.detail is None else split
                 version = Version(status.st_size, status.st_mtime_ns, 0)
@@ -108,7 +118,7 @@ class FileOpener(Input):
     def _unpacked_parts(self, split: Split, stored: IO[bytes]) -> Iterator[Split]:
         stream, head = self._content(split, stored)
         kind = self._archive(head, split.path)
-        covered = split.start and ((kind and not isinstance(split.detail, range)) or self._misplanned(split))
+        covered = split.start and ((kind and not isinstance(split.detail, Members)) or self._misplanned(split))
         try:
             if kind and not covered:
                 yield from self._members(stream, kind, split)
@@ -129,10 +139,16 @@ class FileOpener(Input):
 
         if kind == "zip" and self._decompressed:
             raise InputError(f"{split.path} is a zip archive that was compressed again. Unpack it first.")
-        for self._member in Archive(stream, kind, split.path).members(
-            split.detail if isinstance(split.detail, range) else EVERY_MEMBER
-        ):
-            yield Split(self._member.path, 0, self._member.size, WHOLE)
+        wanted, kind_of_part = split.detail if isinstance(split.detail, Members) else Members(EVERY_MEMBER)
+        for member in Archive(stream, kind, split.path).members(wanted):
+            if kind_of_part == WHOLE:
+                self._member = member
+                yield Split(member.path, 0, member.size, WHOLE)
+            else:
+                self._member = member._replace(open=member.open_as_gzip or member.open)
+                part = FileSplit(member.path, split.start, split.size, kind_of_part)
+                part.identity = getattr(split, "version", None), wanted  # Two members may have one name.
+                yield part
 
     def _archive(self, head: bytes, path: str) -> str | None:
         """The kind of archive to read this content as."""
@@ -196,7 +212,8 @@ class FileOpener(Input):
             if content := self._decompressed:
                 from fastmr.formats.packed.ranges import Range
 
-                shared = self._decompressed = Range(content, getattr(split, "version", None), split.size)
+                identity = (split.version, split.identity) if isinstance(split, FileSplit) else None
+                shared = self._decompressed = Range(content, identity, split.size)
                 stream = io.BufferedReader(shared)
                 return stream, *shared.prepare(start, split.detail == LAST_RANGE, rows)
             if stream.seek(0, os.SEEK_END) < end:
@@ -211,8 +228,10 @@ class FileOpener(Input):
         """The true size of the split that has just been read."""
         if not (content := self._decompressed):
             return split.size
+        if split.detail not in (RANGE, LAST_RANGE) or content.layer:
+            return 0 if split.start else content.size
         size = max(content.size - split.start, 0)
-        return min(size, split.size) if split.detail == RANGE and not content.layer else size
+        return min(size, split.size) if split.detail == RANGE else size
 
 
 def _head(stream: IO[bytes], alone: bool) -> bytes:

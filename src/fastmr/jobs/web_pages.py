@@ -1,5 +1,6 @@
 """Reads crawled web pages, for the jobs on links and terms."""
 
+import re
 from html.parser import HTMLParser
 from typing import Any
 
@@ -7,6 +8,7 @@ import fastmr
 from fastmr.jobs.file_kinds import kind_of, table
 
 CONTENT_COLUMNS = ("html", "text", "content", "body")
+ANOTHER_PAGE = re.compile(r"\rhttps?://[^\s]+\t")
 
 
 def pages(paths: Any) -> fastmr.Input:
@@ -53,6 +55,8 @@ def _url_and_content(key: Any, record: Any) -> tuple[str, str, bool]:
     if isinstance(record, bytes):
         return str(key), record.decode(errors="replace"), True
     if isinstance(record, str):
+        if ANOTHER_PAGE.search(record):
+            raise fastmr.InputError("These pages end their lines with CR alone. Save them with LF or CRLF.")
         url, content = [*record.split(maxsplit=1), "", ""][:2]
         return url, content, True
     row = {name.strip().lower(): value for name, value in record.items()} if isinstance(record, dict) else {}

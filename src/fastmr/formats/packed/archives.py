@@ -6,6 +6,7 @@ one of indexes in a zip archive, and of their headers' offsets in a tar archive.
 
 import io
 import posixpath
+import struct
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from functools import partial
@@ -28,6 +29,8 @@ class Member(NamedTuple):
     """What a range of members counts."""
     open: Callable[[], IO[bytes]]
     """Valid until the next member is asked for."""
+    open_as_gzip: Callable[[], IO[bytes]] | None
+    """For a deflated member of a zip archive, which then can be shared among tasks as a gzip file is."""
 
 
 class Archive:
@@ -40,27 +43,32 @@ class Archive:
     def members(self, wanted: range = EVERY_MEMBER) -> Iterator[Member]:
         """The files, but for those that tools leave for themselves."""
         with self._explained(self._path):
-            for name, size, place, open_member in self._zip(wanted) if self._kind == "zip" else self._tar(wanted):
-                name = posixpath.normpath(f"/{name}").lstrip("/")
+            for member in self._zip(wanted) if self._kind == "zip" else self._tar(wanted):
+                name = posixpath.normpath(f"/{member.path}").lstrip("/")
                 if not any(map(is_bookkeeping, name.split("/"))):
                     path = f"{self._path}/{name}"
-                    yield Member(path, size, place, partial(self._open, open_member, path))
+                    yield member._replace(path=path, open=partial(self._open, member.open, path))
 
-    def groups(self, group_size: int) -> Iterator[tuple[range, int]]:
-        """Ranges that hold every member between them, each with its members' bytes: about `group_size`."""
-        members = [(member.place, member.size) for member in self.members()]
+    def groups(self, group_size: int, large_share: float) -> Iterator[tuple[range, int, bool]]:
+        """Ranges that hold every member between them, each with its members' bytes: about `group_size`.
+
+        A member that can be shared, and is more than `large_share` of them all, is a group alone and marked so.
+        """
+        members = [(member.place, member.size, bool(member.open_as_gzip)) for member in self.members()]
+        total = sum(size for _, size, _ in members)
         if self._kind == "zip" and len(members) > _MANY_MEMBERS:
-            group_size = max(group_size, sum(size for _, size in members) // _FEW_GROUPS)
-        start = held = 0
-        for place, size in members:
-            if held and held + size > group_size:
-                yield range(start, place), held
+            group_size = max(group_size, total // _FEW_GROUPS)
+        start, held, was_large = 0, None, False
+        for place, size, shareable in members:
+            large = shareable and size > max(total * large_share, group_size)
+            if held is not None and (large or held + size > group_size):
+                yield range(start, place), max(held, 1), was_large
                 start, held = place, 0
-            held += size
-        yield range(start, EVERY_MEMBER.stop), max(held, 1)
+            held, was_large = (held or 0) + size, large
+        yield range(start, EVERY_MEMBER.stop), max(held or 0, 1), was_large
 
-    def _zip(self, wanted: range) -> Iterator[tuple[str, int, int, Any]]:
-        from zipfile import ZipFile
+    def _zip(self, wanted: range) -> Iterator[Member]:
+        from zipfile import ZIP_DEFLATED, ZipFile
 
         archive = ZipFile(self._source)
         if {"[Content_Types].xml", "mimetype"} & archive.NameToInfo.keys():
@@ -73,9 +81,17 @@ class Archive:
             if b"PK\1\2" in entry.comment:
                 raise EOFError("an entry of its directory runs into the next")
             if entry.file_size or not entry.is_dir():
-                yield entry.filename, entry.file_size, index, partial(archive.open, entry)
+                as_gzip = partial(self._as_gzip, entry) if entry.compress_type == ZIP_DEFLATED else None
+                yield Member(entry.filename, entry.file_size, index, partial(archive.open, entry), as_gzip)
 
-    def _tar(self, wanted: range) -> Iterator[tuple[str, int, int, Any]]:
+    def _as_gzip(self, entry: Any) -> IO[bytes]:
+        with self._explained(self._path):
+            self._source.seek(entry.header_offset + 26)
+            start = entry.header_offset + 30 + sum(struct.unpack("<HH", self._source.read(4)))
+        trailer = struct.pack("<II", entry.CRC, entry.file_size % (1 << 32))
+        return io.BufferedReader(_GzipView(self._source, start, entry.compress_size, trailer))
+
+    def _tar(self, wanted: range) -> Iterator[Member]:
         """`tarfile` takes a damaged header, a missing end and the end of the first of several archives for the end."""
         from tarfile import TarFile
 
@@ -88,7 +104,7 @@ class Archive:
                 if place >= wanted.stop:
                     return
                 if entry.isfile():
-                    yield entry.name, entry.size, place, partial(archive.extractfile, entry)
+                    yield Member(entry.name, entry.size, place, partial(archive.extractfile, entry), None)
                 elif not entry.isdir():
                     raise self._link(entry.name)
                 place = archive.offset
@@ -143,6 +159,23 @@ class _Watched:
         except (OSError, Error) as error:
             self.failure = error
             raise
+
+
+class _GzipView(Content):
+    """Deflated bytes of `source` between gzip's header and `trailer`."""
+
+    _HEADER = b"\x1f\x8b\x08" + bytes(7)
+
+    def __init__(self, source: IO[bytes], start: int, size: int, trailer: bytes) -> None:
+        self._source, self._start, self._size, self._trailer = source, start, size, trailer
+
+    def _at(self, offset: int) -> memoryview:
+        if (inside := offset - len(self._HEADER)) < 0:
+            return memoryview(self._HEADER[offset:])
+        if inside >= self._size:
+            return memoryview(self._trailer[inside - self._size :])
+        self._source.seek(self._start + inside)
+        return memoryview(self._source.read(min(self._size - inside, PIECE)))
 
 
 class _MemberContent(Content):
