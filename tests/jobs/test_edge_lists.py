@@ -17,6 +17,7 @@ from fastmr.jobs.edge_lists import checked_edge
         "\ufeff1,2\n\n,,\n10, 2\n",
         "1;2;0,5\n10;2;1,5\n",
         "1 2\n10,2\n",
+        "sep=;\r\nsource;target\r\n1;2\r\n10;2\r\n",
         "1.0,2.0\n10.0,2\n",
         "  1   2  0.5\n 10   2  1e-3 1699999999\n",
         "# Directed graph\n# FromNodeId\tToNodeId\n1\t2\n10\t2 # the last\n",

@@ -26,7 +26,7 @@ NOUN = "[ _-]?(node|vertex|url|page)?[ _-]?(id)?"
 SOURCE = re.compile(f"(source|src|from|start){NOUN}|(node|vertex|id)[ _-]?[1a]", re.IGNORECASE)
 TARGET = re.compile(f"(target|dst|dest|destination|to|end){NOUN}|(node|vertex|id)[ _-]?[2b]", re.IGNORECASE)
 REMARK = re.compile(r"\s(#|\{.*:|\{\}).*")  # A trailing comment, or the attributes that NetworkX writes.
-NO_DATA = re.compile(r"\s*[#%][^\r]*\r*$|[\s,;]*$")
+NO_DATA = re.compile(r"\s*[#%][^\r]*\r*$|[\s,;]*$|sep=[,;\t]\r*$")  # The last is Excel's hint at the delimiter.
 HEAD_ROWS = 100
 HEAD_BYTES = 1 << 16
 
