@@ -166,3 +166,20 @@ def test_a_missing_vertex_in_typed_pairs_is_refused(answer, tmp_path, pair, mess
 def test_a_result_in_text_is_an_edge_list(answer, tmp_path):
     edges = fastmr.Job(lambda _, n: [(n, n + 1)]).run(fastmr.Items([5]), tmp_path / "edges", inline=True)
     assert answer(jobs.components, edges) == {5: 5, 6: 5}
+
+
+def test_ready_jobs_are_steps_of_a_pipeline(tmp_path, monkeypatch):
+    monkeypatch.setattr("fastmr.driver.run.Run.fetch", lambda *_: pytest.fail("a round was brought to the driver"))
+    ages = fastmr.Items([{"name": "a", "age": 30}, {"name": "c", "age": 40}] * 20)
+    with fastmr.Pipeline(tmp_path / "out", workers=2) as pipeline:
+        edges = pipeline.step(fastmr.Job(lambda _, pair: [tuple(pair)]), fastmr.Items(["ab", "cb"]))
+        labels = jobs.components(edges, pipeline)
+        ranks = jobs.pagerank(labels, pipeline, iterations=1, damping=0.5)
+        monkeypatch.undo()
+        rows = pipeline.step(fastmr.Job(lambda name, rank: [(name, {"name": name, "rank": rank})]), ranks)
+        joined = jobs.join(pipeline.step(fastmr.Job(), ages), rows, pipeline, on="name")
+        assert joined.counters["join.matched_keys"] == 2
+        result = pipeline.finish(
+            fastmr.Job(lambda name, row: [((name, row["age"], round(6 * row["rank"])), 1)], sum), joined
+        )
+    assert Path(result.files[0]).read_text() == '["a",30,4]\t20\n["c",40,1]\t20\n'

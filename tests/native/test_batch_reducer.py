@@ -1,7 +1,9 @@
 """A batch_reducer gives what the reducer that emits the same pairs gives."""
 
+import gc
 import random
 from pathlib import Path
+from weakref import finalize
 
 import numpy as np
 import pytest
@@ -137,3 +139,18 @@ class Numbering:
 def test_an_object_keeps_its_state_between_batches(tmp_path, small_batches):
     run = Engine(tmp_path, batch_reducer=Numbering()).run([(n, None) for n in range(200)])
     assert run.pairs() == [*((n, n) for n in range(200)), ("keys", 200)]
+
+
+class Remembering:
+    def __call__(self, key, values):
+        finalize(self, Path(fastmr.context().scratch, "freed").touch)
+
+
+@pytest.mark.parametrize("batch_reducer", [None, totals])
+def test_the_state_of_a_reducer_goes_with_its_task(tmp_path, batch_reducer):
+    gc.disable()
+    try:
+        run = Engine(tmp_path, None, Remembering(), batch_reducer=batch_reducer).run([(1, 1j)])
+        assert Path(run.desk.folder, "freed").exists()
+    finally:
+        gc.enable()

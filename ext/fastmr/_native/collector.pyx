@@ -33,13 +33,14 @@ from fastmr._native.buffer cimport (
 )
 from fastmr._native.classes cimport Pickling
 from fastmr._native.combiner cimport NO_FOLD, Combiner
-from fastmr._native.keys cimport INFINITE, KEY_STR, KEY_ZERO, spelling_of, write_key
+from fastmr._native.keys cimport INFINITE, KEY_BYTES, KEY_STR, KEY_ZERO, spelling_of, write_key, write_string
+from fastmr._native.recode cimport key_from_simple
 from fastmr._native.sortbuffer cimport has_room, register
 from fastmr._native.spiller cimport Spiller
 from fastmr._native.streams cimport Sink
 from fastmr._native.table cimport BATCH, IN_PLACE, GroupTable, Pending, key_of, values_of
 from fastmr._native.totals cimport Totals
-from fastmr._native.values cimport VALUE_IN_KEY, VALUE_SMALL, VALUE_SPELLING, write_int_value, write_value
+from fastmr._native.values cimport VALUE_IN_KEY, VALUE_SMALL, VALUE_SPELLING, Cursor, write_int_value, write_value
 
 from fastmr.errors import UsageError
 
@@ -127,6 +128,13 @@ cdef class Collector(Sink):
             write_value(staged, spelling_of(value), self.dumps)
         else:
             append_byte(staged, VALUE_IN_KEY)
+        return self.accept_ordered(start, values_start, key_size, spelling_size)
+
+    cdef inline int accept_ordered(
+        self, size_t start, size_t values_start, size_t key_size, size_t spelling_size
+    ) except -1:
+        """Pass on the record from `start` in `staged`, and queue the key before it."""
+        cdef Buffer* staged = &self.staged
         cdef Record record = Record(
             staged.data + start, values_start - start, staged.data + values_start, staged.size - values_start, 1
         )
@@ -148,8 +156,25 @@ cdef class Collector(Sink):
             self.bytes += key_size + size
             return 0
         if unlikely(self.sort_values):
-            return Sink.put(self, tag, rest, rest_size, value, size)
+            return self.put_ordered(tag, rest, rest_size, value, size)
         return self.stage(tag, rest, rest_size, value, size)
+
+    cdef int put_ordered(
+        self, uint8_t tag, const uint8_t* rest, size_t rest_size, const uint8_t* value, size_t size
+    ) except -1:
+        cdef Buffer* staged = &self.staged
+        cdef Cursor cursor = Cursor(value, value + size)
+        cdef size_t _copy, start = 0
+        staged.size = self.staged_size
+        for _copy in range(2):
+            start = staged.size
+            write_string(staged, tag, rest, rest_size, tag == KEY_STR or tag == KEY_BYTES)
+        cdef size_t key_end = staged.size
+        key_from_simple(staged, &cursor, True)
+        if staged.size == key_end:
+            return Sink.put(self, tag, rest, rest_size, value, size)
+        append_byte(staged, VALUE_IN_KEY)
+        return self.accept_ordered(start, staged.size - 1, key_end - start, 0)
 
     cdef int put_counts(self, uint8_t tag, const uint8_t* data, const uint32_t* bounds, size_t count) except -1:
         cdef const uint32_t* last = bounds + 2 * count

@@ -197,7 +197,7 @@ cdef class PairRecords(Source):
                     cursor.at += 1
                     append(&key, record.key, record.key_size)
                 else:
-                    key_from_simple(&key, &cursor)
+                    key_from_simple(&key, &cursor, False)
                 if key.size and cursor.at < cursor.end and not VALUE_BYTES < cursor.at[0] < VALUE_SMALL:
                     sink.put(key.data[0], key.data + 1, key.size - 1, cursor.at, cursor.end - cursor.at)
                     self.records += 1

@@ -44,8 +44,8 @@ cdef inline int recode(Buffer* out, const uint8_t* key, size_t size, bint nested
     return write_value(out, read_key(key, size, nested), dumps)
 
 
-cdef inline int key_from_simple(Buffer* out, Cursor* cursor) except -1:
-    """Pass a value. If it is a string or a 64-bit int, append it as a key that is not nested."""
+cdef inline int key_from_simple(Buffer* out, Cursor* cursor, bint nested) except -1:
+    """Pass a value. If it is a string or a 64-bit int, append it as a key."""
     cdef const uint8_t* start = cursor.at
     cdef int64_t number = 0
     cdef size_t size = peek_int(start, &number)
@@ -55,5 +55,5 @@ cdef inline int key_from_simple(Buffer* out, Cursor* cursor) except -1:
     skip_value(cursor)
     if start[0] == VALUE_STR or start[0] == VALUE_BYTES:
         read_varint(start + 1, &size)
-        write_string(out, KEY_STR if start[0] == VALUE_STR else KEY_BYTES, cursor.at - size, size, False)
+        write_string(out, KEY_STR if start[0] == VALUE_STR else KEY_BYTES, cursor.at - size, size, nested)
     return 0

@@ -53,5 +53,5 @@ def table(paths: Any, **csv_settings: Any) -> fastmr.Input:
 def holds_pairs(input: Any) -> bool:
     """Whether this is `Pairs`, or the `Result` of a round or a job that wrote them."""
     if isinstance(input, fastmr.Result):
-        return all("pairs" in os.path.basename(path).split(".") for path in input.files)
+        return all("pairs" in name.split(".") for name in input.report["files"])  # `files` would fetch a round's parts.
     return isinstance(input, fastmr.Pairs)

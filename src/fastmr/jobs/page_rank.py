@@ -41,6 +41,10 @@ class Gather:
     base: float
     vertices: int
 
+    def setup(self) -> None:
+        """With this, one object gets all the keys of a task."""
+        self.degrees: Numbers = np.empty(0)
+
     def __call__(self, key: tuple[int, int], pieces: Iterator[Any]) -> Iterable[Any] | None:
         block, kind = key
         if kind == DEGREES:

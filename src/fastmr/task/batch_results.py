@@ -12,6 +12,10 @@ from fastmr.formats.batch_writing import BATCH_WRITERS, Arrays, write_batch
 from fastmr.formats.to_arrow import to_array
 from fastmr.task.columns import pair_columns, pair_count
 
+# Once it has freed a block of this size, glibc reuses the memory of smaller ones. Until then each large temporary array
+# is mapped anew, and its page faults can cost more than the work on it.
+bytes(16 << 20)
+
 
 class _NoArray(Exception):
     pass

@@ -3,7 +3,9 @@
 from collections import deque
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager, suppress
+from functools import partial
 from typing import Any
+from weakref import proxy
 
 from fastmr._native.guard import Guard
 from fastmr._native.heavy import HeavyKeys
@@ -32,7 +34,8 @@ class Work:
         self.context = Context(task, workplace, self.outputs.side)
         self.merges = Merges(workplace.folder, max(1, workplace.memory // MERGE_SHARE), program.fan_in)
         self.heavy = HeavyKeys(program.sort_values)
-        self.guard = Guard(workplace.cell, skipper.known, self._on_error)
+        self.guard = Guard(workplace.cell, skipper.known, partial(Work._on_error, proxy(self)))
+        """It refers to this object weakly, so that the functions' state is freed as soon as the attempt is."""
         self.sink = Sink()
         self.seconds: dict[str, float] = {}
         self.main_activity = "user"
