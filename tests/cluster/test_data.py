@@ -3,7 +3,6 @@
 import gzip
 import shutil
 import sys
-from pathlib import Path
 
 import pytest
 from support.cluster import wait_for
@@ -11,12 +10,6 @@ from support.command import FASTMR
 from support.steering import FILES, MAPS, REDUCERS, parts, write_input
 
 NAMES = list(FILES)
-
-
-def received(machine):
-    """The bytes that have arrived for this machine, not counting what its bridge passes on."""
-    line = next(line for line in Path(f"/proc/{machine.pid}/net/dev").read_text().splitlines() if "eth0:" in line)
-    return int(line.partition(":")[2].split()[0])
 
 
 def test_shared_paths_give_the_local_bytes_and_leave_nothing_behind(cluster, job):
@@ -138,9 +131,9 @@ def test_the_shuffle_bypasses_the_driver_and_may_be_compressed(cluster, job, cod
     job.stop_at_reduce(mapper="padded", shuffle_compression=codec)
     job.clear("hold-reduce")
     assert job.succeeds()["shuffle.bytes"] > 30_000_000
-    between_hosts = sum(map(received, cluster.hosts))
+    between_hosts = sum(host.received() for host in cluster.hosts)
     assert between_hosts < 1_000_000 if codec else between_hosts > 2_000_000
-    assert received(cluster.driver) < 500_000
+    assert cluster.driver.received() < 500_000
 
 
 PROJECT = {

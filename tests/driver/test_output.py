@@ -1,14 +1,17 @@
 """The output folder: who may write there, and that nothing in it is ever lost or stale."""
 
+import contextlib
+import errno
 import json
 import os
 import shutil
 from concurrent.futures import ThreadPoolExecutor
 
 import pytest
-from support.faults import assert_exact, counting, first_time, settings, wait_for
+from support.faults import assert_exact, counting, first_time, note, notes, settings, wait_for
 
 import fastmr
+from fastmr.storage.destination import Folder
 
 
 def contents(folder):
@@ -113,3 +116,65 @@ def test_an_empty_input_gives_an_empty_output(tmp_path, out):
     result = counting().run(tmp_path / "empty.txt", out, workers=1)
     assert [os.path.getsize(part) for part in result.files] == [0]
     assert list(fastmr.Job().collect(fastmr.Items([]), reducers=0, workers=1)) == []
+
+
+def test_overwriting_removes_only_what_fastmr_wrote(tmp_path, source, out):
+    class Own(fastmr.RawOutput):
+        suffix = ".own"
+
+    side = fastmr.Job(lambda *_: [(b"", b"%d" % fastmr.context().side_output("extra").write(b"x"))])
+    side.run(source, out, **settings(tmp_path, inline=True, reducers=5, output_format=Own()))
+    mine = {"_sidecar.json", "part-00000.bak", "part-00004.own.bak", "_side_tables/a", "_side/mine.txt", "_rounds/a"}
+    for name in mine:
+        (out / name).parent.mkdir(exist_ok=True)
+        (out / name).write_text("mine")
+    counting().run(source, out, **settings(tmp_path, inline=True, reducers=1, overwrite=True))
+    assert contents(out).keys() == mine | {"part-00000", "_SUCCESS", "_report.json"}
+
+
+def test_an_output_name_that_leaves_the_folder_is_refused(tmp_path, source, out):
+    class Escaping(fastmr.RawOutput):
+        suffix = "/../../x"
+
+    def escape(*_):
+        fastmr.context()._side_output.__self__._files[0].name = "../x"
+
+    with pytest.raises(fastmr.UsageError, match="suffix"):
+        counting().run(source, out, inline=True, output_format=Escaping())
+    with pytest.raises(fastmr.JobError, match=r"'\.\./x', which is not allowed"):
+        counting(after_reduce=escape).run(source, out, **settings(tmp_path))
+    assert not (tmp_path / "x").exists()
+
+
+@pytest.mark.parametrize("operation", ["size", "move_all"])
+def test_one_failure_of_the_drivers_disk_costs_no_finished_part(tmp_path, source, out, monkeypatch, operation):
+    def flaky(folder, name, original=getattr(Folder, operation)):  # noqa: B008
+        if "part-00002" in str(name) and first_time(tmp_path / "failed"):
+            raise OSError(errno.EIO, "Input/output error")
+        return original(folder, name)
+
+    monkeypatch.setattr(Folder, operation, flaky)
+    job = counting(on_reduce=lambda index, _: note(tmp_path / "reduces", index))
+    assert_exact(job.run(source, out, **settings(tmp_path, workers=1, _host_timeout=3)), out)
+    assert notes(tmp_path / "reduces") == ["0", "1", "2", "2"][: 4 if operation == "size" else 3]
+
+
+@pytest.mark.parametrize("passes", [True, False], ids=["for a while", "for good"])
+def test_a_full_output_disk_costs_no_finished_part(tmp_path, source, small_disk, passes):
+    def fill(index, attempt):
+        note(tmp_path / "reduces", index)
+        if index == 2 and first_time(tmp_path / "filled"):
+            with contextlib.suppress(OSError):
+                (small_disk / "filler").write_bytes(bytes(1 << 20))
+        elif passes and attempt == 2:
+            (small_disk / "filler").unlink()
+
+    job, out, options = counting(on_reduce=fill), small_disk / "out", settings(tmp_path, workers=1, _host_timeout=3)
+    if not passes:
+        with pytest.raises(fastmr.JobError, match="No space left") as failure:
+            job.run(source, out, **options)
+        assert "resume" in failure.value.__notes__[0]
+        (small_disk / "filler").unlink()
+    assert_exact(job.run(source, out, **options, resume=True), out)
+    assert notes(tmp_path / "reduces")[:3] == ["0", "1", "2"]
+    assert set(notes(tmp_path / "reduces")[3:]) == {"2"}

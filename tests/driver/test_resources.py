@@ -56,7 +56,7 @@ def noise():
 
 def test_a_full_scratch_disk_is_named_with_its_cure(tmp_path, small_disk, out):
     with pytest.raises(fastmr.JobError) as failure:
-        noise().run(fastmr.Items([20_000]), out, scratch=small_disk, workers=1)
+        noise().run(fastmr.Items([20_000]), out, scratch=small_disk, workers=1, _host_timeout=2)
     for word in ("localhost", str(small_disk), "--scratch"):
         assert word in str(failure.value)
     assert not os.listdir(small_disk)
@@ -66,7 +66,9 @@ def test_a_full_scratch_disk_is_named_with_its_cure(tmp_path, small_disk, out):
 @pytest.mark.parametrize("records", [20_000, 2_500], ids=["while writing", "at close"])
 def test_a_full_output_disk_is_named(tmp_path, small_disk, records):
     with pytest.raises(fastmr.JobError) as failure:
-        noise().run(fastmr.Items([records]), small_disk / "out", scratch=tmp_path / "scratch", workers=1)
+        noise().run(
+            fastmr.Items([records]), small_disk / "out", scratch=tmp_path / "scratch", workers=1, _host_timeout=2
+        )
     for word in ("localhost", f"{small_disk}/out", "No space left"):
         assert word in str(failure.value)
     assert os.listdir(small_disk / "out") == ["_report.json"]

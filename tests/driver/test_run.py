@@ -2,12 +2,15 @@
 
 import gc
 import os
+import pickle
 
 import psutil
 import pytest
 from support.faults import COUNTS, counting, settings
 
 import fastmr
+from fastmr.coordinator.commands import Finish
+from fastmr.coordinator.machine import Coordinator
 from fastmr.driver import sizing
 
 
@@ -54,3 +57,18 @@ def test_a_reducer_is_never_silently_left_out(source, out):
 )
 def test_defaults_follow_the_input_size(size, megabytes, reducers):
     assert (sizing.split_size(size) >> 20, sizing.reducers(size)) == (megabytes, reducers)
+
+
+def test_the_log_of_a_real_runs_events_replays_it(tmp_path, source, out):
+    def flake(index, attempt):
+        assert index or attempt
+
+    report = counting(flake).run(source, out, **settings(tmp_path, _event_log=tmp_path / "events")).report
+    commands = []
+    with open(tmp_path / "events", "rb") as log:
+        machine = Coordinator(pickle.load(log))
+        while log.peek():
+            commands += machine.handle(*pickle.load(log))
+    ended = [(each.attempt.kind, each.attempt.index, each.outcome) for each in commands if isinstance(each, Finish)]
+    assert sorted(ended) == sorted((*span[2:5],) for lane in report["timeline"] for span in lane["spans"])
+    assert (len(ended), machine.stage) == (4 + 1 + 3, "idle")

@@ -132,6 +132,11 @@ class Machine:
                 continue
         return [process for *_, process in sorted(found)]
 
+    def received(self):
+        """The bytes that have arrived for this machine, not counting what its bridge passes on."""
+        line = next(line for line in Path(f"/proc/{self.pid}/net/dev").read_text().splitlines() if "eth0:" in line)
+        return int(line.partition(":")[2].split()[0])
+
     def leftovers(self):
         """What fastmr has left in the temporary folder."""
         return list((self.files / "tmp").glob("fastmr*"))

@@ -3,11 +3,14 @@ from contextvars import ContextVar
 from typing import IO, Any
 
 from fastmr._native.cells import Cells
-from fastmr._native.streams import Sink, Source
+from fastmr._native.streams import Run, Sink, Source
 
 class PairsWriter(Sink):
     def __init__(self, stream: IO[bytes]) -> None: ...
     def close(self) -> None: ...
+
+class PairsBlocks(Run):
+    def __init__(self, stream: IO[bytes], name: str, start: int = 0, end: int | None = None) -> None: ...
 
 class PairRecords(Source):
     def cells(self, size: int) -> tuple[Cells, Cells] | None: ...

@@ -63,6 +63,9 @@ class Start(Struct):
     attempt: AttemptState
     crashed: dict[int, str] = {}
     """The records to leave out, as in `Task.crashed`."""
+    share_above: int = 0
+    pieces: int = 1
+    """A reduce with more bytes than `share_above` is shared among its host's slots, in so many pieces."""
 
 
 class Finish(Struct):

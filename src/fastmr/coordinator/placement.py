@@ -12,6 +12,10 @@ from fastmr.coordinator.state import HostWork, Phase
 MAX_AVOIDED = 3
 """A host takes nothing new while this many tasks that failed on it are waiting for another host."""
 RESERVED_PER_SLOT = 16
+HEAVY = 3
+"""Times the mean of the other partitions."""
+LEAST_SHARED_BYTES = 4 << 10
+MOST_PIECES = 32
 
 
 def choose(
@@ -33,6 +37,15 @@ def choose(
             thief = thief or host
     # From the end, a host takes the task that its owner would have come to last.
     return (next(reversed(phase.fresh)), thief) if thief and steal and phase.fresh else None
+
+
+def sharing_for(host: HostWork, shuffled: int, reducers: int, usable: Collection[HostWork]) -> tuple[int, ...]:
+    """The size above which a partition is far heavier than the rest, and could hold up the round; and its pieces."""
+    if host.slots == 1:
+        return ()
+    far_heavier = HEAVY * shuffled // (HEAVY + reducers - 1)
+    holds_up = shuffled // (4 * host.slots * len(usable))
+    return max(far_heavier, holds_up, LEAST_SHARED_BYTES), min(2 * host.slots, MOST_PIECES)
 
 
 def _own_task(phase: Phase, host: HostWork) -> int | None:

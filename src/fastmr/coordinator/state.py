@@ -43,7 +43,8 @@ class TaskState(Struct, eq=False):
     serial: int = -1
     digest: int | None = None
     skipped: int = 0
-    """These four describe the last commit, and outlast the loss of a map's output."""
+    shuffled: int = 0
+    """These five describe the last commit, and outlast the loss of a map's output."""
 
 
 class Phase:

@@ -21,7 +21,7 @@ from fastmr.coordinator.backups import stragglers
 from fastmr.coordinator.inputs import InputLocations
 from fastmr.coordinator.links import LinkRates
 from fastmr.coordinator.parts import KeptParts
-from fastmr.coordinator.placement import Reservations, choose
+from fastmr.coordinator.placement import Reservations, choose, sharing_for
 from fastmr.coordinator.roster import Roster, listed
 from fastmr.coordinator.state import AttemptState, HostState, HostWork, Phase
 from fastmr.storage.names import kept_part
@@ -65,7 +65,7 @@ class Scheduler:
         self._lacking: dict[bytes, float] = {}
         """The input files that no host holds, each with the time since when."""
         self._first_admitted = math.inf
-        self._skipped = 0
+        self._skipped = self._shuffled = 0
         inputs.planned(plan.inputs)
         for commit in plan.restored:
             self._restore(commit)
@@ -199,7 +199,7 @@ class Scheduler:
                 self._lacking.setdefault(sources, now)
                 phase.defer(index, failures.UNTIL_A_HOST_COMES)
             return
-        local = not reduces and (host.has_input(index) or not sources)
+        local = not reduces and (not sources or (host.has_input(index) and not task.unreadable_on))
         attempt = AttemptState(
             serial, phase.kind, index, task.attempts, host.id, bool(task.running), local, sources, now
         )
@@ -209,7 +209,8 @@ class Scheduler:
         self.attempts[serial] = host.attempts[serial] = attempt
         host.reducing += reduces
         self._refile(host)
-        self._commands.append(do.Start(attempt, task.crashed or {}))
+        sharing = sharing_for(host, self._shuffled, self._plan.reducers, self.usable.values()) if reduces else ()
+        self._commands.append(do.Start(attempt, task.crashed or {}, *sharing))
         if reduces:
             self._commands += self._reservations.release(index)
 
@@ -274,6 +275,8 @@ class Scheduler:
         task = phase.tasks[index]
         task.serial, task.digest, task.skipped = serial, done.digest, len(done.skipped) * (phase is not self.samples)
         self._skipped += task.skipped
+        self._shuffled += done.counters.get("shuffle.bytes", 0) - task.shuffled
+        task.shuffled = done.counters.get("shuffle.bytes", 0)
         if phase is self.final and self._plan.keep:
             self._parts.add(self._part(index), done.counters.get("output.bytes", 0), holders)
 

@@ -10,6 +10,7 @@ from typing import NoReturn
 from msgspec import Struct, msgpack
 
 from fastmr.coordinator import events as ev
+from fastmr.coordinator.roster import PATIENCE
 from fastmr.driver.files import DriverFiles
 from fastmr.launch.base import Link
 from fastmr.wire import auth
@@ -17,7 +18,6 @@ from fastmr.wire import messages as wire
 from fastmr.wire.channel import Channel, Outbox, encode
 
 HANDSHAKE_SECONDS = 60
-START_SECONDS = 30
 LEAVING_SECONDS = 0.5
 """An agent that was told to stop keeps its finished work if, within this time, the driver is told so too."""
 
@@ -86,7 +86,7 @@ class ProcessLink(AgentLink):
                 auth.check_versions(self._channel, driver=True)
             outbox = Outbox(self._channel, wire.Beat, self._setup.timeout / 10)
             outbox.send(self._setup)
-            self._outbox, self._channel.timeout = outbox, START_SECONDS
+            self._outbox, self._channel.timeout = outbox, PATIENCE * self._setup.timeout
             if self._stop:
                 outbox.send(self._stop)
             self._listen()
@@ -98,7 +98,7 @@ class ProcessLink(AgentLink):
             closed = isinstance(error, ConnectionError) and not self._channel.interrupted
             reason = ended or (closed and self._link.explain()) or str(error)
             if isinstance(error, TimeoutError) and self._outbox and not self.joined:
-                reason = f"its agent did not start in {START_SECONDS} s, as when its scratch folder hangs"
+                reason = f"its agent did not start in {self._channel.timeout:g} s, as when its scratch folder hangs"
         except Exception as error:  # Whatever it is, the run must hear that the host has gone.
             reason = repr(error)
         if self._outbox:

@@ -148,7 +148,7 @@ class DriverRound:
 
     def task(self, start: do.Start, *, with_boundaries: bool) -> Task:
         task = self.plan.task(start.attempt.kind, start.attempt.index, start.attempt.number)
-        task.crashed = start.crashed
+        task.crashed, task.share_above, task.pieces = start.crashed, start.share_above, start.pieces
         if with_boundaries:
             if self._log.boundaries is None:
                 samples = [self._samples.pop(index) for index in sorted(self._samples)]

@@ -15,6 +15,7 @@ from fastmr._native.combiner import Combiner
 from fastmr._native.heavy import HeavyKeys
 from fastmr._native.joiner import Joiner
 from fastmr._native.merge import MAX_RUNS, Merger, join_segment, write_segment
+from fastmr._native.ranges import KeyRange
 from fastmr._native.resorted import Resorted
 from fastmr._native.runfile import BLOCK_BYTES, RunWriter, SegmentReader, segment_range
 from fastmr._native.streams import Run
@@ -27,7 +28,7 @@ _READER_BYTES = 512
 _ONE_BLOCK = BLOCK_BYTES // 2  # a segment this small is read at once, and keeps no file open
 
 
-def _reader(segment: Segment) -> SegmentReader | Resorted:
+def reader_of(segment: Segment) -> SegmentReader | Resorted:
     path, offset, length, source, records = segment
     return SegmentReader(path, offset, length, source) if records is None else Resorted(records, length, source)
 
@@ -38,6 +39,8 @@ class Merges:
     def __init__(self, folder: str, memory: int, fan_in: int | None) -> None:
         self.files = 0
         self.bytes = 0
+        self.key_range: tuple[bytes, bytes] | None = None
+        """If it is set, other keys are left out."""
         self._folder = folder
         self._memory = memory
         self._fan_in = min(fan_in or MAX_RUNS, MAX_RUNS)
@@ -103,9 +106,10 @@ class Merges:
 
     @contextmanager
     def _open(self, segments: Sequence[Segment]) -> Iterator[Run]:
-        readers = self._readers = [_reader(segment) for segment in segments if segment.length]
+        readers = self._readers = [reader_of(segment) for segment in segments if segment.length]
         try:
-            yield readers[0] if len(readers) == 1 else Merger(readers)
+            runs = [KeyRange(reader, *self.key_range) if self.key_range else reader for reader in readers]
+            yield runs[0] if len(runs) == 1 else Merger(runs)
         finally:
             for reader in readers:
                 reader.close()

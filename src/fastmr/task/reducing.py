@@ -1,14 +1,16 @@
 """A reduce task: one partition's segments, merged and grouped, through its reducer into a part."""
 
+from collections.abc import Sequence
+from contextlib import AbstractContextManager
 from time import perf_counter
 from typing import TYPE_CHECKING, Any
 
 from fastmr._native.heavy import describe
 from fastmr._native.loops import Groups, copy_groups, reduce_groups
 from fastmr._native.partition import Partitioner
-from fastmr._native.streams import Run
+from fastmr._native.streams import Run, Sink
 from fastmr.task.mapping import is_fold
-from fastmr.task.spec import Done
+from fastmr.task.spec import Done, Segment
 from fastmr.task.work import Work, in_use
 
 if TYPE_CHECKING:
@@ -28,16 +30,48 @@ class Reduce(Work):
         started = perf_counter()
         segments = self.workplace.segments()
         self._size = sum(segment.length for segment in segments)
+        if cuts := self._cuts(segments):
+            return Done(cuts=cuts)
+        if self.task.piece_files:
+            return self._join_pieces()
+        self.merges.key_range = self.task.key_range
         fetched = perf_counter()
         with self.merges.merged(segments) as run:
             self.seconds.update(shuffle=fetched - started, merge=perf_counter() - fetched)
             self._consumed = None
-            with self.outputs.part(program.output) as self.sink, in_use(program.reducer, self.sink):
+            with self._output() as self.sink, in_use(program.reducer, self.sink):
                 if program.batch_reducer is None:
                     self._reduce_keys(run, audit)
                 else:
                     self._reduce_batches(run, audit)
         self._consumed = self._size
+        return Done()
+
+    def _cuts(self, segments: Sequence[Segment]) -> list[bytes]:
+        """Only a reducer in Python gains by sharing, since the part is written by one slot in any case."""
+        program, task, reducer = self.program, self.task, self.program.reducer
+        if not task.share_above or task.pieces < 2 or self._size <= task.share_above:
+            return []
+        whole_task = hasattr(reducer, "setup") or hasattr(reducer, "teardown") or program.batch_reducer is not None
+        if reducer is None or is_fold(reducer) or whole_task or self.skipper.limit or program.profile:
+            return []
+        from fastmr.task.sharing import find_cuts
+
+        return find_cuts(program, segments, task.pieces)
+
+    def _output(self) -> AbstractContextManager[Sink]:
+        if self.task.key_range is None:
+            return self.outputs.part(self.program.output)
+        from fastmr.task.sharing import piece_output
+
+        return piece_output(self.program, self.workplace.folder)
+
+    def _join_pieces(self) -> Done:
+        from fastmr.task.sharing import join_pieces
+
+        with self._output() as self.sink:
+            join_pieces(self.program, self.task.piece_files, self.sink)
+        self._consumed, self.main_activity = self._size, "output"
         return Done()
 
     def _reduce_keys(self, run: Run, audit: Partitioner | None) -> None:

@@ -84,6 +84,13 @@ class Task(Struct, kw_only=True, omit_defaults=True):
     """Map, under total order: what `task.sampling.boundaries` chose."""
     crashed: dict[int, str] = {}
     """Records (in reduce, keys) to skip because they crashed the interpreter: ordinal in the task -> how it died."""
+    share_above: int = 0
+    """Reduce: if its input has more bytes than this, it may answer with `Done.cuts` for up to `pieces` pieces."""
+    pieces: int = 1
+    key_range: tuple[bytes, bytes] | None = None
+    """Reduce: only these keys, into the file `PIECE` in the attempt's folder."""
+    piece_files: list[str] = []
+    """Reduce: write the part from these, and reduce nothing."""
 
 
 class Segment(NamedTuple):
@@ -126,6 +133,7 @@ class Workplace(Protocol):
 
 
 MAP_OUTPUT = "map-output"
+PIECE = "piece"
 
 
 class Skipped(Struct):
@@ -168,6 +176,8 @@ class Done(Struct, kw_only=True, omit_defaults=True, tag=True):
     skipped: list[Skipped] = []
     sample: list[tuple[bytes, float]] = []
     """Sample: encoded keys, each with the number of pairs it stands for."""
+    cuts: list[bytes] = []
+    """Reduce: nothing has been done yet, but for finding the keys at which to divide the partition."""
     profile: bytes = b""
     """With `Program.profile`: marshalled pstats data."""
 

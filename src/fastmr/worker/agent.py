@@ -9,6 +9,7 @@ import signal
 import time
 from collections.abc import Callable
 from contextlib import suppress
+from math import ceil
 from queue import Empty, SimpleQueue
 from threading import Event, Thread, get_ident
 from typing import TYPE_CHECKING, Any
@@ -92,7 +93,9 @@ class _Agent:
         self._cpu_time = 0
 
     def run(self) -> int:
-        signal.alarm(HANDSHAKE_SECONDS)  # If the scratch folder hangs, nothing else would end this process.
+        signal.alarm(
+            ceil(PATIENCE * self._setup.timeout)
+        )  # If the scratch folder hangs, nothing else would end this process.
         try:
             self._open()
         finally:

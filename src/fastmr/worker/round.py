@@ -22,6 +22,7 @@ from fastmr.worker.process import describe, signal_name
 if TYPE_CHECKING:
     from fastmr.shuffle.client import Connections
     from fastmr.shuffle.fetcher import Fetcher
+    from fastmr.worker.sharing import SharedReduce
 
 _CRASHES = (signal.SIGSEGV, signal.SIGBUS, signal.SIGABRT, signal.SIGFPE, signal.SIGILL)
 _UPLOAD_BYTES = 1 << 20
@@ -66,6 +67,11 @@ class _Work:
         self.folder = folder
         self.slot: TaskSlot | None = None
         self.progress = Progress(0.0, 0, {})
+        self.began = False
+        self.shared: SharedReduce | None = None
+        """Its pieces, if it is a reduce that the slots share."""
+        self.whole: _Work | None = None
+        """The reduce of which it is a piece."""
 
 
 class AgentRound:
@@ -124,12 +130,15 @@ class AgentRound:
     def start_waiting(self) -> None:
         """Give free slots to the attempts that have their input. A reduce that lacks some holds no slot."""
         for work in self._waiting[:]:
+            if work not in self._waiting:  # It was a piece of a reduce that has just failed.
+                continue
             try:
                 if (order := self._order(work)) is None:
                     continue
                 if (slot := self._services.free_slot()) is None:
                     return
-                os.mkdir(work.folder)
+                if not work.began:
+                    os.mkdir(work.folder)
             except OSError as error:
                 failure = Failed(cause="host", message=scratch.trouble(self._load.host, error))
                 self._report(work, wire.Ended(work.run.serial, failure))
@@ -137,7 +146,9 @@ class AgentRound:
             self._waiting.remove(work)
             work.slot = slot
             slot.assign(self._load, order)
-            self._services.send(wire.Began(order.serial, slot.number))
+            if not (work.began or work.whole):
+                self._services.send(wire.Began(order.serial, slot.number))
+            work.began = True
 
     def _order(self, work: _Work) -> Assign | None:
         run = work.run
@@ -163,7 +174,14 @@ class AgentRound:
         return fetcher.stop() if fetcher else []
 
     def beat(self) -> wire.Beat:
-        progress = {serial: work.progress for serial, work in self._work.items() if work not in self._waiting}
+        for serial, work in self._work.items():
+            if work.whole and work.whole.shared:
+                work.whole.shared.progress[serial] = work.progress
+        progress = {
+            serial: work.shared.overall(work.progress) if work.shared else work.progress
+            for serial, work in self._work.items()
+            if work.began and not work.whole
+        }
         return wire.Beat(progress, self.fetcher.take_count() if self.fetcher else 0)
 
     def answer(self, data: wire.Data) -> None:
@@ -177,8 +195,9 @@ class AgentRound:
             work.progress = message.progress.get(work.run.serial, work.progress)
         elif isinstance(message, Outcome):
             ended = wire.Ended(work.run.serial, message.result, *slot.printed())
-            work.slot = slot.serial = None
-            if message.uploads:
+            if not (work.whole and isinstance(message.result, Failed)):  # A failed piece may have left state behind.
+                work.slot = slot.serial = None
+            if message.uploads and not work.whole:
                 Thread(target=self._upload, args=(work, message.uploads, ended), daemon=True).start()
             else:
                 self._report(work, ended)
@@ -225,22 +244,61 @@ class AgentRound:
         self._services.post(self._report, work, ended)
 
     def _report(self, work: _Work, ended: wire.Ended) -> None:
-        if ended.serial in self._work:
+        if ended.serial not in self._work:
+            return
+        if work.whole:
+            self._piece_ended(work, work.whole, ended)
+        elif isinstance(ended.result, Done) and ended.result.cuts:
+            self._share(work, ended.result.cuts)
+        else:
             keep = isinstance(ended.result, Done) and work.run.task.kind == "map" and self._load.reducers > 0
             if keep:
                 self._outputs[ended.serial] = os.path.join(work.folder, MAP_OUTPUT)
+            if work.shared:
+                work.shared.complete(ended)
             self._services.send(ended)
             self._close(work, keep=keep)
 
+    def _share(self, work: _Work, cuts: list[bytes]) -> None:
+        from fastmr.worker.sharing import SharedReduce
+
+        shared = work.shared = SharedReduce(work.run.task, cuts)
+        for run in shared.pieces:
+            piece = self._work[run.serial] = _Work(run, os.path.join(work.folder, str(run.serial)))
+            piece.whole = work
+            shared.folders.append(piece.folder)
+            self._waiting.append(piece)
+
+    def _piece_ended(self, piece: _Work, whole: _Work, ended: wire.Ended) -> None:
+        """After the last piece the part is written. If one fails, or writes a side output, one slot does it all."""
+        shared = whole.shared
+        assert shared
+        self._close(piece, keep=True)
+        if isinstance(ended.result, Done) and not ended.result.files:
+            shared.ended[ended.serial] = ended
+            if len(shared.ended) < len(shared.pieces):
+                return
+            whole.run = structs.replace(whole.run, task=shared.join())
+        else:
+            self._stop_pieces(whole)
+            whole.run, whole.shared = structs.replace(whole.run, task=shared.whole), None
+        self._waiting.insert(0, whole)
+        self._services.post(self.start_waiting)
+
+    def _stop_pieces(self, work: _Work) -> None:
+        for piece in work.shared.pieces if work.shared else ():
+            self.kill(piece.serial)
+
     def _close(self, work: _Work, *, keep: bool) -> None:
         del self._work[work.run.serial]
+        self._stop_pieces(work)
         with suppress(ValueError):
             self._waiting.remove(work)
         if work.slot:
             work.slot.reap()  # Until it has gone it could still create files.
         if self.fetcher:
             self._services.later(disposal.remove, upload_folder(work.folder))
-            if work.run.task.kind == "reduce":
+            if work.run.task.kind == "reduce" and not work.whole:
                 self.fetcher.done_with(work.run.task.index)
         if not keep:
             self._services.later(disposal.remove, work.folder)
