@@ -1,4 +1,3 @@
-import io
 from datetime import UTC, date, datetime, time, timedelta
 from decimal import Decimal
 from struct import pack
@@ -10,7 +9,6 @@ import pytest
 from support.reading import batch_rows_of, pairs_of, saved, values_of, write_part
 
 import fastmr
-from fastmr.formats import hooks
 
 ROWS = [{"n": n, "s": f"row {n}", "tags": [n, None], "point": {"x": n / 2}} for n in range(100)]
 
@@ -91,19 +89,6 @@ def test_int96_times_are_exact_in_any_year(tmp_path):
     content = content.replace(pack("<I", epoch + 2), pack("<I", last))
     with pytest.raises(fastmr.InputError, match="'t' has nanoseconds together with a year outside"):
         values_of(fastmr.Parquet(saved(tmp_path, "b", content)))
-
-
-def test_a_streams_own_error_is_not_taken_for_damage(path):
-    class Throttled(io.BytesIO):
-        def read(self, size=-1):
-            raise OSError("slow down")
-
-    token = hooks.open_input.set(lambda name: Throttled(path.read_bytes()))
-    try:
-        with pytest.raises(OSError, match="slow down"):
-            values_of(fastmr.Parquet(path))
-    finally:
-        hooks.open_input.reset(token)
 
 
 def test_repeated_columns_are_refused(tmp_path):

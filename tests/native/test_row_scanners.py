@@ -5,6 +5,7 @@ import json
 import random
 import struct
 from datetime import date
+from itertools import product
 
 import msgspec
 import pytest
@@ -86,6 +87,14 @@ def test_json_scanner_agrees_with_the_library(seed):
             for records in (json_records(data, fields=fields), expected)
         )
         assert list(map(repr, kept)) == list(map(repr, expected_kept))
+
+
+def test_a_string_that_is_not_wanted_must_still_be_utf8():
+    edges = b"\x7f\x80\x8f\x90\x9f\xa0\xbf\xc1\xc2\xe0\xed\xef\xf0\xf4\xf5"
+    texts = [bytes(text) + end for text in product(edges, repeat=3) for end in (b"", b"\x80")]
+    data = b"".join(b'{"x":"%s"}\n{"x":1}\n{"x":1}\n' % text for text in texts)
+    refused = [value == "refused" for _, value in json_records(data, fields=set())[::3]]
+    assert refused == [text.decode(errors="ignore").encode() != text for text in texts]
 
 
 def test_json_scanner_builds_only_what_is_wanted():

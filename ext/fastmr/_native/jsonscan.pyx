@@ -17,6 +17,7 @@ from fastmr._native.buffer cimport (
     likely,
     load32,
     load64,
+    load_prefix,
     new_ascii,
     new_bytes,
     new_str,
@@ -29,9 +30,9 @@ from fastmr._native.tokens cimport (
     Number,
     bytes_below,
     bytes_equal,
-    character_size,
     each_byte,
     is_digit,
+    is_utf8,
     scan_number,
     to_float,
     to_int,
@@ -81,6 +82,7 @@ cdef class JsonRecords(Source):
     cdef dict defaults
     cdef const uint8_t* at
     cdef dict known  # lead -> Field
+    cdef PyObject* recent[256]  # some of those, by a hash that is faster than the dict's
     cdef Field root
     cdef object spare  # the record before the last
     cdef int64_t misses
@@ -175,17 +177,20 @@ cdef class JsonRecords(Source):
         cdef const uint8_t* name = _skip_space(start)
         cdef const uint8_t* end
         cdef const uint8_t* colon
-        cdef int flags = 0
+        cdef size_t slot
         cdef Field field
         if name[0] != opening:
             return NULL
         name = _skip_space(name + 1)
-        end = _skip_string(name + 1, &flags) if name[0] == QUOTE else NULL
+        end = _skip_string(name + 1) if name[0] == QUOTE else NULL
         if end == NULL:
             return NULL
         colon = _skip_space(end)
         if colon[0] != ord(":") or colon - start >= LONGEST_LEAD:
             return NULL
+        slot = (load_prefix(start, colon - start) + 31 * (end - 2)[0] + (colon - start)) * 0x9E3779B97F4A7C15ULL >> 56
+        if self.recent[slot] != NULL and _leads(<Field>self.recent[slot], start, self.blocks.limit):
+            return self.recent[slot]
         lead = new_bytes(start, colon + 1 - start)
         field = self.known.get(lead)
         if field is None:
@@ -199,6 +204,7 @@ cdef class JsonRecords(Source):
             field.lead, field.name = lead, intern(text) if self.fields is None or text in self.fields else None
             field.mask = ~0ULL >> 8 * max(0, 8 - len(lead))
             field.head = load64(start) & field.mask
+        self.recent[slot] = <PyObject*>field
         return <PyObject*>field
 
     cdef const uint8_t* store_decoded(self, const uint8_t* start, dict record, object name) except? NULL:
@@ -230,28 +236,35 @@ cdef inline const uint8_t* _skip_space(const uint8_t* at) noexcept:
     return at
 
 
-cdef inline const uint8_t* _skip_string(const uint8_t* at, int* flags) noexcept:
-    """From after the opening quote to after the closing one, or NULL."""
-    cdef uint64_t word, found
+cdef inline const uint8_t* _string_end(const uint8_t* at, int* flags) noexcept:
+    """From after the opening quote to after the closing one, or NULL. The caller must check its UTF-8."""
+    cdef uint64_t word, found, seen = 0
     cdef int size
     while True:
         word = load64(at)
-        found = bytes_equal(word, QUOTE) | bytes_equal(word, BACKSLASH) | bytes_below(word, 32) | word & each_byte(128)
+        found = bytes_equal(word, QUOTE) | bytes_equal(word, BACKSLASH) | bytes_below(word, 32)
         if found == 0:
+            seen |= word
             at += 8
             continue
+        seen |= word & (found ^ (found - 1))
         at += trailing_zeros(found) >> 3
         if likely(at[0] == QUOTE):
+            flags[0] |= NOT_ASCII if seen & each_byte(128) else 0
             return at + 1
-        if at[0] < 128:
-            flags[0] |= ESCAPED
-            size = _escape_size(at) if at[0] == BACKSLASH else 0
-        else:
-            flags[0] |= NOT_ASCII
-            size = character_size(at)
+        flags[0] |= ESCAPED
+        size = _escape_size(at) if at[0] == BACKSLASH else 0
         if size == 0:
             return NULL
         at += size
+
+
+cdef inline const uint8_t* _skip_string(const uint8_t* at) noexcept:
+    cdef int flags = 0
+    cdef const uint8_t* end = _string_end(at, &flags)
+    if unlikely(flags & NOT_ASCII) and not is_utf8(at, end - 1):
+        return NULL
+    return end
 
 
 cdef int _escape_size(const uint8_t* at) noexcept:
@@ -281,10 +294,9 @@ cdef inline const uint8_t* _skip_word(const uint8_t* at) noexcept:
 
 cdef inline const uint8_t* _skip_value(const uint8_t* at, int depth) noexcept:
     """The end of the value, or NULL if it is not strict JSON."""
-    cdef int flags = 0
     cdef Number number
     if at[0] == QUOTE:
-        return _skip_string(at + 1, &flags)
+        return _skip_string(at + 1)
     if at[0] <= ord("9"):
         return _scan_number(at, &number)
     return _skip_container(at, depth) if at[0] == ord("[") or at[0] == ord("{") else _skip_word(at)
@@ -292,13 +304,12 @@ cdef inline const uint8_t* _skip_value(const uint8_t* at, int depth) noexcept:
 
 cdef const uint8_t* _skip_container(const uint8_t* at, int depth) noexcept:
     cdef uint8_t closing = at[0] + 2
-    cdef int flags = 0
     at = _skip_space(at + 1)
     if at[0] == closing:
         return at + 1
     while depth:
         if closing == ord("}"):
-            at = _skip_string(at + 1, &flags) if at[0] == QUOTE else NULL
+            at = _skip_string(at + 1) if at[0] == QUOTE else NULL
             if at == NULL or _skip_space(at)[0] != ord(":"):
                 break
             at = _skip_space(_skip_space(at) + 1)
@@ -312,6 +323,13 @@ cdef const uint8_t* _skip_container(const uint8_t* at, int depth) noexcept:
     return NULL
 
 
+cdef object _decoded(const uint8_t* text, size_t size):
+    try:
+        return new_str(text, size, NULL)
+    except UnicodeDecodeError:
+        return None
+
+
 cdef inline const uint8_t* _store_plain(const uint8_t* at, dict record, object name) except? NULL:
     """Store a string without escapes, an ordinary number or a word, and return its end. NULL for any other value."""
     cdef const uint8_t* end
@@ -320,10 +338,15 @@ cdef inline const uint8_t* _store_plain(const uint8_t* at, dict record, object n
     cdef int64_t whole = 0
     cdef double real = 0
     if at[0] == QUOTE:
-        end = _skip_string(at + 1, &flags)
+        end = _string_end(at + 1, &flags)
         if end == NULL or flags & ESCAPED:
             return NULL
-        record[name] = new_str(at + 1, end - at - 2, NULL) if flags else new_ascii(at + 1, end - at - 2)
+        if not flags:
+            record[name] = new_ascii(at + 1, end - at - 2)
+        elif (text := _decoded(at + 1, end - at - 2)) is not None:
+            record[name] = text
+        else:
+            return NULL
     elif at[0] <= ord("9"):
         end = _scan_number(at, &number)
         if end != NULL and to_int(&number, &whole):

@@ -153,7 +153,7 @@ cdef inline bint is_utf8(const uint8_t* at, const uint8_t* end) noexcept:
     """An ASCII byte must stand at `end`."""
     cdef int size
     while at < end:
-        if end - at >= 8 and load64(at) & each_byte(128) == 0:
+        if at[0] < 128 and end - at >= 8 and load64(at) & each_byte(128) == 0:
             at += 8
             continue
         size = 1 if at[0] < 128 else character_size(at)
