@@ -39,7 +39,7 @@ def collect(job: JobParts, input: Any, given: Mapping[str, Any]) -> Iterator[Pai
 def _collect(job: JobParts, input: Any, given: Mapping[str, Any]) -> Iterator[Any]:
     from fastmr._native.pairs import merge_pairs
 
-    for name in ("output_format", "overwrite", "resume"):
+    for name in ("output_format", "partition_by", "part_size", "overwrite", "resume"):
         if given.get(name):
             raise UsageError(f"collect leaves no output, so {name} does not apply. Use run.")
     options = Options.parse({**given, "output_format": "pairs", "fsync": False})

@@ -4,7 +4,7 @@ import math
 import operator
 import os
 from collections.abc import Callable, Mapping
-from typing import Any
+from typing import Any, Literal
 
 from msgspec import Struct, structs
 
@@ -14,6 +14,7 @@ from fastmr.sizes import parse_size
 MAX_REDUCERS = 100_000
 MAX_WORKERS = 4096
 MIN_MEMORY = 64 << 10
+MIN_PART_SIZE = 1000
 
 
 class Options(Struct, frozen=True, kw_only=True):
@@ -31,7 +32,9 @@ class Options(Struct, frozen=True, kw_only=True):
     split_size: int | None = None
     shuffle_compression: str | None = None
     output_format: Any = "text"
-    overwrite: bool = False
+    partition_by: tuple[str, ...] = ()
+    part_size: int | None = None
+    overwrite: bool | Literal["partitions"] = False
     fsync: bool = True
     resume: bool = False
     skip_bad_records: int = 0
@@ -111,6 +114,26 @@ def _flag(value: Any, name: str) -> bool:
     return bool(value)
 
 
+def _overwrite(value: Any, name: str) -> bool | str:
+    if not isinstance(value, int) and value != "partitions":
+        raise UsageError(f"{name} must be True or False, or 'partitions', not {value!r}.")
+    return bool(value) if isinstance(value, int) else "partitions"
+
+
+def _columns(value: Any, name: str) -> tuple[str, ...]:
+    columns = tuple(value) if isinstance(value, list | tuple) else (value,)
+    if not all(isinstance(each, str) and each for each in columns) or len(set(columns)) < len(columns):
+        raise UsageError(f"{name} must be a column's name or a list of different names, not {value!r}.")
+    return columns
+
+
+def _part_size(value: Any, name: str) -> int:
+    size = parse_size(value, name)
+    if size < MIN_PART_SIZE:
+        raise UsageError(f"{name} is {size} bytes, and the least is 1KB. Give a unit, as in '256MB'.")
+    return size
+
+
 def _text(value: Any, name: str) -> str:
     if not isinstance(value, str) or not value:
         raise UsageError(f"{name} must be an address, as text, not {value!r}.")
@@ -166,7 +189,9 @@ _CHECKS: dict[str, Callable[[Any, str], Any]] = {
     "split_size": parse_size,
     "shuffle_compression": _codec,
     "output_format": lambda value, _: value,
-    "overwrite": _flag,
+    "partition_by": _columns,
+    "part_size": _part_size,
+    "overwrite": _overwrite,
     "fsync": _flag,
     "resume": _flag,
     "skip_bad_records": _whole(0),

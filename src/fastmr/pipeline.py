@@ -12,14 +12,15 @@ from fastmr.job import Job
 from fastmr.result import Result
 
 ROUND_OPTIONS = ("reducers", "split_size")
+OUTPUT_OPTIONS = ("partition_by", "part_size", "overwrite")
 
 
 class Pipeline:
     """A context manager that runs jobs one after another, with the workers started once.
 
     `options` are those of `Job.run`, and `output` is the folder that `finish` writes. Each method that runs a job also
-    takes `reducers` and `split_size`, for that job alone. With an open pipeline as `output`, the rounds are steps of
-    that one, the last included.
+    takes `reducers` and `split_size`, for that job alone, and `write` and `finish` take `partition_by`, `part_size`
+    and `overwrite`. With an open pipeline as `output`, the rounds are steps of that one, the last included.
     """
 
     def __init__(self, output: Any = None, **options: Any) -> None:
@@ -107,14 +108,14 @@ class Pipeline:
 
     def write(self, job: Job, input: Any, output: Any, *, output_format: Any = None, **options: Any) -> Result:
         """Run a round into a further output folder, which is complete when this returns."""
-        options = self._checked(job, options)
+        options = self._checked(job, options, *OUTPUT_OPTIONS)
         result = self._run.write(job, input, output, output_format=output_format, **options)
         self._wrote = True
         return result
 
     def finish(self, job: Job, input: Any, *, output_format: Any = None, **options: Any) -> Result:
         """Run the last round, which writes the pipeline's output, in `output_format` if that is given here."""
-        options = self._checked(job, options)
+        options = self._checked(job, options, *OUTPUT_OPTIONS)
         if self._output is None:
             raise UsageError("finish needs an output folder, as in Pipeline('out').")
         last_round = self._run.step if self._outer else self._run.finish
@@ -126,11 +127,11 @@ class Pipeline:
         """`job.run(input, pipeline, **options)`"""
         return self.step(job, input, **_for_steps(options))
 
-    def _checked(self, job: Job, options: dict[str, Any]) -> dict[str, Any]:
+    def _checked(self, job: Job, options: dict[str, Any], *further: str) -> dict[str, Any]:
         self._require("open")
         if not isinstance(job, Job):
             raise UsageError(f"A round needs a fastmr.Job, not {type(job).__name__}.")
-        return self._defaults | _for_one_round(options)
+        return self._defaults | _for_one_round(options, *further)
 
     def _require(self, *states: str) -> None:
         if self._state not in states:
@@ -145,8 +146,10 @@ def _for_steps(options: Mapping[str, Any]) -> dict[str, Any]:
     return _for_one_round({name: value for name, value in options.items() if name != "output_format"})
 
 
-def _for_one_round(options: dict[str, Any]) -> dict[str, Any]:
+def _for_one_round(options: dict[str, Any], *further: str) -> dict[str, Any]:
     for name in options:
-        if name not in ROUND_OPTIONS:
+        if name in OUTPUT_OPTIONS and name not in further:
+            raise UsageError(f"A step writes no folder. Give {name} to write, finish or Pipeline().")
+        if name not in (*ROUND_OPTIONS, *further):
             raise UsageError(f"One round takes only {' and '.join(ROUND_OPTIONS)}. Give {name} to Pipeline().")
     return options

@@ -120,6 +120,9 @@ cdef class RowLayout:
         self.value.spread(value, self.row, self.key.width)
         return self.row
 
+    def cells_of(self, key, value):
+        return self.cells(key, value)
+
     cdef int check(self, list columns, size_t count) except -1:
         """There must be a list or an `ArrayReader` for each column, with `count` cells."""
         for column, _ in zip(columns, self.row, strict=True):

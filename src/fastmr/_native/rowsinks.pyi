@@ -21,6 +21,7 @@ class RowLayout:
     key: Side
     value: Side
     def __init__(self, key: Side, value: Side) -> None: ...
+    def cells_of(self, key: Any, value: Any) -> list[Any]: ...
 
 class ColumnSink(Sink):
     layout: RowLayout

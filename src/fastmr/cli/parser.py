@@ -23,11 +23,15 @@ def _indexes(text: str) -> list[int]:
         raise ArgumentTypeError(f"expected numbers such as 3,7, not {text!r}") from None
 
 
+def _names(text: str) -> list[str]:
+    return text.split(",")
+
+
 def _value(flag: str, metavar: str, help: str, **extra: Any) -> tuple[str, dict[str, Any]]:
     return flag, {"metavar": metavar, "help": help, **extra}
 
 
-def _switch(flag: str, value: bool, help: str) -> tuple[str, dict[str, Any]]:
+def _switch(flag: str, value: bool | str, help: str) -> tuple[str, dict[str, Any]]:
     return flag, {"action": "store_const", "const": value, "help": help}
 
 
@@ -50,8 +54,18 @@ RUN_FLAGS = {
     },
     "output": {
         "output_format": _value(
-            "--output-format", "FORMAT", "text, jsonl, csv, parquet or pairs; a suffix compresses, as in jsonl.gz"
+            "--output-format",
+            "FORMAT",
+            "text, jsonl, csv, parquet or pairs; a suffix compresses, as in jsonl.gz or, with a level, jsonl.gz:9",
         ),
+        "partition_by": _value(
+            "--partition-by",
+            "COLUMN,...",
+            "write a folder for each value, as in day=2024-03-01",
+            type=_names,
+            action="extend",
+        ),
+        "part_size": _value("--part-size", "SIZE", "begin a new file at about this size"),
         "overwrite": _switch("--overwrite", True, "replace earlier output, once the new output is complete"),
         "fsync": _switch("--no-fsync", False, "do not wait for the output to reach the disk"),
     },
@@ -68,6 +82,10 @@ RUN_FLAGS = {
         "inline": _switch("--inline", True, "run the tasks one by one in this process, so that pdb works"),
         "map_tasks": _value("--map-tasks", "I,J", "run only these map tasks, inline", type=_indexes),
     },
+}
+
+_FURTHER_FLAGS = {
+    "overwrite": [_switch("--overwrite-partitions", "partitions", "replace only the partitions that this run writes")]
 }
 
 
@@ -90,12 +108,15 @@ class Parser(ArgumentParser):
 
     def add_run_flags(self, *, without: Collection[str] = (), only: Collection[str] | None = None) -> None:
         """Add a flag for each option of `Job.run`. `without` and `only` take option names, such as "output_format"."""
+        without = [*without, "partition_by"] if "output_format" in without else without
         for title, flags in RUN_FLAGS.items():
             group = self.add_argument_group(title)
             for option, (flag, settings) in flags.items():
                 if option not in without and (only is None or option in only):
                     group.add_argument(flag, dest=option, default=SUPPRESS, **settings)
                     self._run_options.append(option)
+                    for flag, settings in _FURTHER_FLAGS.get(option, []) if "partition_by" in self._run_options else ():
+                        group.add_argument(flag, dest=option, default=SUPPRESS, **settings)
 
     def parse(self) -> Namespace:
         """Parse the arguments. Flags may stand anywhere before a `--`."""

@@ -22,6 +22,7 @@ from fastmr._native import pairs
 from fastmr.code import broadcast, bundle, definitions, modules, publishing, variables
 from fastmr.code.packing import Contents
 from fastmr.code.values import ValuePickler
+from fastmr.formats.divided import Divided
 from fastmr.formats.pairs import PairsOutput
 from fastmr.task.spec import Program
 
@@ -108,8 +109,9 @@ class LoadedProgram:
                 stack.enter_context(publishing.main_file(_CHILD.format(self._program, self._run.folder)))
             stored = ValuePickler(scope, self._class_pickles, stored=True)
             stack.callback(pairs.pickler.reset, pairs.pickler.set(stored.dumps))
+            format = program.output.output if isinstance(program.output, Divided) else program.output
             # With no reducer, values pass from the maps into stored pairs as they are.
-            passed_on = program.reducer is None and isinstance(program.output, PairsOutput)
+            passed_on = program.reducer is None and isinstance(format, PairsOutput)
             yield program, (stored if passed_on else ValuePickler(scope, self._class_pickles, stored=False)).dumps
 
     def for_child(self) -> dict[str, Any]:

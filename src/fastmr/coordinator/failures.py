@@ -9,6 +9,7 @@ from fastmr.coordinator.inputs import InputLocations
 from fastmr.coordinator.parts import retry_delay
 from fastmr.coordinator.roster import Roster
 from fastmr.coordinator.state import AttemptState, HostWork, Phase
+from fastmr.storage.names import TASK_FILE
 from fastmr.task.spec import Failed
 
 MAX_FAILURES = 4
@@ -61,10 +62,9 @@ class RetryPolicy:
 
 
 def misnamed(names: list[str]) -> Failed | None:
-    """An attempt may add parts and side outputs to the output folder, and nothing else."""
+    """An attempt may add parts, also in partition folders, and side outputs to the output folder, and nothing else."""
     for name in names:
-        leaf = name.removeprefix("_side/")
-        if "/" in leaf or "\0" in leaf or leaf in ("", ".", "..") or not name.startswith(("part-", "_side/")):
+        if not TASK_FILE.fullmatch(name):
             return Failed(cause="user", message=f"A task named its output {name!r}, which is not allowed.")
     return None
 

@@ -19,7 +19,11 @@ from fastmr.storage.destination import TEMPORARY
 from fastmr.storage.kept import KeptRounds
 
 START_AGAIN = "Run it again without resume (--resume)."
-_PARTS = {"code": "the job's code", "input": "the input", "layout": "the output format, reducers or split size"}
+_PARTS = {
+    "code": "the job's code",
+    "input": "the input",
+    "layout": "the output format or options, reducers or split size",
+}
 
 
 @contextmanager
@@ -46,8 +50,12 @@ class RunRecord:
     def resumed(self) -> bool:
         return self.complete is not None or self.log.resumes > 0
 
-    def open(self, inputs: Iterable[str]) -> None:
-        """Claim the output. Unless the run is to start afresh, nothing that an earlier one left is changed yet."""
+    def open(self, inputs: Iterable[str], overwrite: bool) -> None:
+        """Claim the output. Unless the run is to start afresh, nothing that an earlier one left is changed yet.
+
+        `overwrite`: the first round is also the last, and asks for that itself.
+        """
+        self._options = self._options.updated({"overwrite": overwrite or None})
         committer, options = self.committer, self._options
         with refusing(committer):
             committer.refuse_own_input(inputs)
@@ -63,7 +71,7 @@ class RunRecord:
 
                 stale += release_1.tokens(self.kept)
                 if options.resume:
-                    records = release_1.migrated(self.kept, records, committer, options.overwrite)
+                    records = release_1.migrated(self.kept, records, committer, bool(options.overwrite))
             if records and options.resume:
                 self.log = journal.CommitLog([*records, journal.Resumed()])
                 self._claim()
@@ -71,7 +79,8 @@ class RunRecord:
             self.log = journal.CommitLog([journal.Header(journal.VERSION, self.log.header.token, stale)])
             self.complete = committer.complete_report() if options.resume else None
             if self.complete is None:
-                self._start_afresh(options.overwrite)
+                # A pipeline's last round may yet ask to replace some partitions, and so that round checks for room.
+                self._start_afresh(options.overwrite, checked_later=bool(self.kept) and committer.has_partitions())
             elif self.complete.get("fastmr") != "0.1.0":
                 rounds = msgspec.convert(self.complete.get("rounds", []), list[Round])
                 self.log.rounds = [journal.Finished(round) for round in rounds if round.fingerprint]
@@ -128,11 +137,15 @@ class RunRecord:
         """Of the finished rounds: name -> staged name."""
         return {name: staged for each in self.log.rounds for name, staged in each.side.items()}
 
-    def publish(self, files: dict[str, str], suffix: str, report: dict[str, Any], skipped: str) -> None:
+    def publish(
+        self, files: dict[str, str], suffix: str, report: dict[str, Any], skipped: str, *, keeps_others: bool = False
+    ) -> None:
         """Complete the run's own output: the last round's `files`, with what the rounds before it have for it."""
         rounds = self.log.rounds
         further = [each.round.output for each in rounds if each.round.output]
-        self.committer.move_into_place(self.side_files() | self.read_parts | files, suffix, further)
+        self.committer.move_into_place(
+            self.side_files() | self.read_parts | files, suffix, further, keeps_others=keeps_others
+        )
         self.committer.complete(report, "".join(each.skipped for each in rounds) + skipped)
         self.log.close()
         self.committer.release(keep=False)
@@ -161,15 +174,15 @@ class RunRecord:
             self._replaces = None if self._options.overwrite else report
             self._start_afresh(overwrite=True)
 
-    def _start_afresh(self, overwrite: bool) -> None:
+    def _start_afresh(self, overwrite: bool | str, *, checked_later: bool = False) -> None:
         with refusing(self.committer):
-            self.committer.check_room(overwrite)
+            self.committer.check_room(overwrite or checked_later)
             self.log.close()
             self.log, self.complete = (
                 journal.CommitLog([self.log.header, *[journal.Resumed()] * self.log.resumes]),
                 None,
             )
-            self._claim(may_displace=overwrite or bool(self.log.header.stale_tokens))
+            self._claim(may_displace=bool(overwrite or self.log.header.stale_tokens))
             if self.kept:
                 self.kept.clear()
 

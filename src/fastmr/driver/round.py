@@ -13,8 +13,10 @@ from fastmr.driver.listing import DriverListing, on_disk
 from fastmr.driver.plan import JobParts, Plan
 from fastmr.driver.record import START_AGAIN, RunRecord, joined, refusing
 from fastmr.errors import UsageError
+from fastmr.formats.divided import Divided
 from fastmr.formats.files import FileInput
 from fastmr.formats.kept import KeptPairs
+from fastmr.formats.resolve import as_output
 from fastmr.formats.stores import is_url
 from fastmr.options import Options
 from fastmr.status.monitor import Monitor
@@ -45,6 +47,13 @@ class DriverRound:
         monitor: Monitor,
     ) -> None:
         self.number, self.name, self.options, self.listing, self.output = number, job.name, options, listing, output
+        self._partition_by = options.partition_by if output else ()
+        self._keeps_others = bool(output) and options.overwrite == "partitions"
+        if output and (options.partition_by or options.part_size or self._keeps_others):
+            divided = Divided(
+                as_output(options.output_format), options.partition_by, options.part_size, self._keeps_others
+            )
+            self.options = options.updated({"output_format": divided})
         self._job, self._sources, self._record, self._monitor = job, sources, record, monitor
         self.last = output is record.committer
         self.staging = output or record.committer
@@ -81,6 +90,8 @@ class DriverRound:
         self._claim_further_output()
         self._check_kept_input()
         record.start_round(self.number, plan, again=self.planned)
+        if not self._log.publishing:
+            self._check_partitions()
         self.planned, self._samples = True, {}
         if not self._log.publishing:
             self._forget_damaged()
@@ -115,7 +126,16 @@ class DriverRound:
                 if not output.is_staging(self._log.header.token):
                     output.check_room(self.options.overwrite)
                 output.lock()
-                output.stage(self._log.header.token, may_displace=self.options.overwrite)
+                output.stage(self._log.header.token, may_displace=bool(self.options.overwrite))
+
+    def _check_partitions(self) -> None:
+        """Partitions may be the work of many runs, so even a resumed run must ask to replace them."""
+        if output := self.output:
+            with refusing(output):
+                if self._keeps_others:
+                    output.check_partitions(self._partition_by)
+                elif not self.options.overwrite and output.has_partitions():
+                    output.check_room(overwrite=False)
 
     def _check_kept_input(self) -> None:
         """Where there are other hosts, the coordinator looks for the parts."""
@@ -234,10 +254,15 @@ class DriverRound:
         self._log.append(journal.Finished(self.entry, side, skipped))
 
     def _publish_to(self, output: OutputCommitter, files: dict[str, str], skipped: str) -> None:
-        log, parts = self._log, [name for name in files if name.startswith("part-")]
+        log, format, keeps_others = self._log, self.plan.program.output, self._keeps_others
+        parts = list(filter(names.is_part, files))
+        parts = sorted(parts) if self._partition_by else parts
         earlier = self._record.side_files().values() if self.last else ()
         if not log.publishing:
-            self.plan.program.output._reconcile(output.destination, [files[name] for name in parts])
+            if isinstance(format, Divided):
+                format.check_counts(log.counters())
+            output.check_replacing(parts, keeps_others=keeps_others)
+            format._reconcile(output.destination, [files[name] for name in parts])
         output.check_staged(() if log.publishing else [*files.values(), *earlier])
         log.append(journal.Publishing())
         log.flush(sync=self.options.fsync)
@@ -248,10 +273,12 @@ class DriverRound:
             "files": parts,
             "fingerprint": joined(self.plan.identity(self._record.uses_v1(self.number))),
         }
+        if self._partition_by:
+            self.report["partition_by"] = list(self._partition_by)
         if self.last:
-            self._record.publish(files, self.plan.program.output.suffix, self.report, skipped)
+            self._record.publish(files, format.suffix, self.report, skipped, keeps_others=keeps_others)
         else:
-            output.move_into_place(files, self.plan.program.output.suffix)
+            output.move_into_place(files, format.suffix, keeps_others=keeps_others)
             output.complete(self.report, skipped)
             log.append(journal.Finished(self.entry, {}, skipped))
             output.release(keep=False)

@@ -147,6 +147,8 @@ class Run:
         """Complete the run's own output with its report and side outputs alone."""
         if self._record.complete is None:
             with self._explained():
+                if self._record.committer.has_partitions():
+                    self._record.committer.check_room(self.options.overwrite is True)
                 self._record.committer.check_staged(self._record.side_files().values())
                 self._record.publish({}, "", self.monitor.report(self._record.log.rounds[-1].round) | {"files": []}, "")
 
@@ -186,7 +188,9 @@ class Run:
         options = self.options.updated(overrides | {"skip_bad_records": allowed})
         sources = sources_of(job, input, self._as_input)
         listing = DriverListing(sources, distributed=options.distributed, named_hosts=bool(self._fleet.named))
-        driver = self._driver = self._driver or self._open(listing)
+        driver = self._driver = self._driver or self._open(
+            listing, output is record.committer and bool(options.overwrite)
+        )
         if record.kept:
             for number in sorted(self._stored.difference(self._named)):
                 self._stored.remove(number)
@@ -206,10 +210,10 @@ class Run:
         self._skipped += round.entry.skipped
         return round
 
-    def _open(self, listing: DriverListing) -> Driver:
+    def _open(self, listing: DriverListing, overwrite: bool) -> Driver:
         """Claim the output, and tell the coordinator what an earlier run left."""
         record, options, fleet = self._record, self.options, self._fleet
-        record.open(listing.paths())
+        record.open(listing.paths(), overwrite)
         header = record.log.header
         settings = ev.Settings(
             expected=fleet.expected,

@@ -3,6 +3,8 @@
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from typing import IO, TYPE_CHECKING, Any, NamedTuple, Protocol
 
+from fastmr.errors import UsageError
+
 if TYPE_CHECKING:
     import pyarrow as pa
 
@@ -60,6 +62,19 @@ class Writer(Protocol):
     def close(self) -> object: ...
 
 
+class Partitioned(NamedTuple):
+    """How one task's pairs become the rows of partitions."""
+
+    row_of: Callable[[Any, Any], list[Any] | dict[Any, Any]]
+    """Gives a pair's cells, or its fields in a new dict."""
+    places: list[Any]
+    """The indexes or keys of the partition columns in that."""
+    output: "Output"
+    """Writes what is left of each row, which it gets as a value: a tuple or a dict."""
+    check: Callable[[], None] = lambda: None
+    """Called after the last pair."""
+
+
 class Output:
     """A way to store pairs. A subclass defines `open`, and `suffix` if its parts have one."""
 
@@ -68,6 +83,13 @@ class Output:
     def open(self, stream: IO[bytes]) -> Writer:
         """Start a part on `stream`. The engine names, syncs and commits the file."""
         raise NotImplementedError
+
+    def _open_series(self, next_stream: Callable[[], IO[bytes]], size: int) -> Writer | None:
+        """Start a part that goes on in a new stream at about `size` bytes. None leaves it to the engine to measure."""
+        return None
+
+    def _partitioned(self, names: Sequence[str]) -> Partitioned:
+        raise UsageError("partition_by (--partition-by) needs a format with columns: parquet, csv or jsonl.")
 
     def _reconcile(self, destination: Any, parts: Sequence[str]) -> None:
         """Make the finished parts, named relative to a `Destination`, agree before they are published."""

@@ -2,11 +2,13 @@
 
 from collections import Counter
 from collections.abc import Callable, Collection, Iterable, Mapping, Sequence
+from copy import copy
 from operator import attrgetter
 from typing import Any
 
 from fastmr._native.rowsinks import RowLayout, Side
 from fastmr.errors import InputError, UsageError
+from fastmr.formats.base import Partitioned
 from fastmr.formats.stores import explained
 
 Names = str | Sequence[str] | None
@@ -95,6 +97,19 @@ class Columns:
         return RowLayout(Side(self._key, _getter), Side(self._value, _getter))
 
 
+def partitioned_table(output: Any, names: Sequence[str]) -> Partitioned:
+    """For an output that lays pairs out by its `_columns`."""
+    columns, rest = output._columns, copy(output)
+    for name in names:
+        if name not in columns.names:
+            cure = "To spread a key or a value over columns, give the output format key=[...] or value=[...]."
+            raise UsageError(f"{missing_column('The output', name, columns.names)} {cure}")
+    if len(names) == len(columns.names):
+        raise UsageError("partition_by names every column, which leaves nothing for the files. Add a column.")
+    rest._columns, layout = Columns(None, [name for name in columns.names if name not in names]), columns.layout()
+    return Partitioned(layout.cells_of, list(map(columns.names.index, names)), rest, lambda: refuse_misspelt(layout))
+
+
 def _getter(kind: type, names: list[str]) -> Callable[[Any], Any] | None:
     """What turns such an object into a sequence of cells, or a dict. None if it is that sequence."""
     if issubclass(kind, tuple | list):
@@ -123,6 +138,15 @@ def unfilled(layout: RowLayout) -> dict[str, list[str]]:
         if spare := sorted(key for key in side.others.difference(side.names or ()) if isinstance(key, str)):
             found |= dict.fromkeys(sorted(side.unseen), spare)
     return found
+
+
+def refuse_misspelt(layout: RowLayout) -> None:
+    """A part may well lack a rare column, so only one that is spelled much like a spare key is refused."""
+    for name, spare in unfilled(layout).items():
+        from difflib import get_close_matches
+
+        if alike := [key for key in spare if get_close_matches(name.casefold(), [key.casefold()], cutoff=0.75)]:
+            raise misspelt(name, alike)
 
 
 def misspelt(name: str, spare: Sequence[str]) -> UsageError:

@@ -1,7 +1,8 @@
 """JSON Lines, in and out: one JSON value on each line. Blank lines are not records."""
 
-from collections.abc import Container, Iterator, Sequence
+from collections.abc import Container, Iterator, Mapping, Sequence
 from contextlib import closing
+from copy import copy
 from functools import partial
 from typing import IO, TYPE_CHECKING, Any
 
@@ -12,7 +13,7 @@ from fastmr._native.rowsinks import JsonLinesSink
 from fastmr._native.text import to_json
 from fastmr.errors import InputError, UsageError
 from fastmr.formats import hooks
-from fastmr.formats.base import Pair, Split, Writer
+from fastmr.formats.base import Pair, Partitioned, Split, Writer
 from fastmr.formats.compression import CompressibleOutput
 from fastmr.formats.files import MAX_RECORD_SIZE, Paths
 from fastmr.formats.lines import LineInput
@@ -153,5 +154,31 @@ class JsonLinesOutput(CompressibleOutput):
     def _writer(self, stream: IO[bytes]) -> Writer:
         return JsonLinesSink(stream, self._values_only)
 
+    def _partitioned(self, names: Sequence[str]) -> Partitioned:
+        if not self._values_only and (others := [name for name in names if name not in ("key", "value")]):
+            raise UsageError(
+                f"The output's lines have the fields 'key' and 'value', and no {others[0]!r}. To partition by a field "
+                "of the value, use JsonLinesOutput(values_only=True)."
+            )
+        rest = copy(self)
+        rest._values_only = True
+        return Partitioned(_value_fields if self._values_only else _pair_fields, list(names), rest)
+
     def _reader(self, files: Sequence[str], filesystem: Any) -> JsonLines:
         return JsonLines(files, filesystem=filesystem)
+
+
+def _pair_fields(key: Any, value: Any) -> dict[Any, Any]:
+    return {"key": key, "value": value}
+
+
+def _value_fields(_key: Any, value: Any) -> dict[Any, Any]:
+    if type(value) is dict or isinstance(value, Mapping):
+        return dict(value)
+    if hasattr(value, "_asdict"):
+        return dict(value._asdict())
+    import json
+
+    if type(fields := json.loads(to_json(value))) is not dict:
+        raise ValueError(f"partition_by needs rows with fields, such as dicts, not {value!r:.100}")
+    return fields

@@ -8,8 +8,9 @@ Methods raise `OSError`, which `trouble` explains.
 import errno
 import os
 import shutil
-from collections.abc import Collection, Iterable, Mapping
+from collections.abc import Collection, Iterable, Mapping, Sequence
 from contextlib import suppress
+from functools import partial
 from typing import IO, Any
 
 import msgspec
@@ -18,7 +19,7 @@ from xxhash import xxh3_64_hexdigest
 from fastmr.errors import JobError, UsageError
 from fastmr.formats.stores import is_url
 from fastmr.status import log
-from fastmr.storage import locks, names
+from fastmr.storage import locks, names, partitions
 from fastmr.storage.destination import TEMPORARY, Destination, Folder, marker_name
 
 _LEFT_BY_FAILURE = {TEMPORARY, names.REPORT, names.LOG, names.FAILED_REPORT, names.FAILED_LOG}
@@ -68,11 +69,27 @@ class OutputCommitter:
             if real(path).startswith(inside):
                 raise UsageError(f"The output {location} contains the input {path}. Choose another output folder.")
 
-    def check_room(self, overwrite: bool) -> None:
+    def check_room(self, overwrite: bool | str) -> None:
         if not overwrite and (present := set(self.destination.names()) - _LEFT_BY_FAILURE):
+            some = ', or some of it with overwrite="partitions"' if self.has_partitions() else ""
             raise UsageError(
                 f"The output {self.destination.location} already exists and holds {min(present)}. "
-                "Choose another folder, or replace earlier output with overwrite=True (--overwrite)."
+                f"Choose another folder, or replace earlier output with overwrite=True (--overwrite){some}."
+            )
+
+    def has_partitions(self) -> bool:
+        """Whether an earlier run wrote here with `partition_by`."""
+        return "partition_by" in self._earlier_report() or self.destination.size(names.REPLACING) is not None
+
+    def check_partitions(self, partition_by: Sequence[str]) -> None:
+        """Make sure that new partitions by these columns can stand beside what the output holds."""
+        earlier = self._earlier_report().get("partition_by", partition_by)
+        loose = any(name.startswith("part-") for name in self.destination.names())
+        if loose or list(earlier) != list(partition_by):
+            state = "not partitioned" if loose else f"partitioned by {earlier}"
+            raise UsageError(
+                f"The output {self.destination.location} is {state}, so partitions by {list(partition_by)} do not "
+                "fit it. To replace it all, use overwrite=True (--overwrite)."
             )
 
     def complete_report(self) -> dict[str, Any] | None:
@@ -121,17 +138,40 @@ class OutputCommitter:
             raise JobError(f"{self.destination.location}/{min(gone)} was removed while the run worked. Run it again.")
         self.destination.sync(folder)
 
-    def move_into_place(self, files: Mapping[str, str], suffix: str, inside: Collection[str] = ()) -> None:
-        """Replace earlier output with these files: name -> staged name. `inside` are other outputs of this run."""
-        destination = self.destination
-        folders = {os.path.dirname(name) for name in files} - {""}
-        if present := set(destination.names()) - {TEMPORARY}:
+    def check_replacing(self, files: Collection[str], *, keeps_others: bool) -> None:
+        """Raise if these files cannot take their places in partitions."""
+        if written := _partitions_of(files):
+            partitions.refuse_alike(self.destination, self.token, written, keeps_others=keeps_others)
+        if keeps_others:
+            partitions.refuse_unfinished(self.destination, written)
+
+    def move_into_place(
+        self, files: Mapping[str, str], suffix: str, inside: Collection[str] = (), *, keeps_others: bool = False
+    ) -> None:
+        """Replace earlier output with these files: name -> staged name. `inside` are other outputs of this run.
+
+        With `keeps_others`, a partition that gets none of the files is not touched.
+        """
+        destination, written = self.destination, _partitions_of(files)
+        folders = partitions.with_parents({os.path.dirname(name) for name in files} - {""})
+        present = set(destination.names()) - {TEMPORARY}
+        partitioned = bool(written or keeps_others or (present and self.has_partitions()))
+        if present:
             destination.remove(names.SUCCESS)
+        if partitioned:
+            partitions.note_replacing(destination, written, keeps_others=keeps_others)
+        if present or partitioned:
             destination.sync()
-            self._remove_earlier(present - files.keys(), files, suffix, inside)
+        earlier = set(filter(names.PARTITION.fullmatch, present)) if partitioned else set()
+        self._remove_earlier(present - files.keys() - earlier, files, suffix, inside)
+        keep, is_stale = {*files, *folders}, partial(_is_part, suffix=suffix, listed=())
+        for folder in () if keeps_others else sorted(earlier):
+            partitions.remove_parts(destination, folder, is_stale, keep)
         for folder in folders:
             destination.make_folder(folder)
         destination.move_all({staged: name for name, staged in files.items()})
+        for folder in sorted(written) if keeps_others else ():  # Only now, so that none is ever gone without a trace.
+            partitions.remove_parts(destination, folder, is_stale, keep)
         for folder in folders:
             destination.sync(folder)
 
@@ -145,7 +185,7 @@ class OutputCommitter:
                 for stale in [name] if own and len(own) == len(members) and not set(own) & set(files) else own:
                     if stale not in files:
                         destination.remove(stale)
-            elif name in (names.SUCCESS, names.REPORT):
+            elif name in (names.SUCCESS, names.REPORT, names.REPLACING):
                 pass  # The earlier report names the earlier parts for as long as one may be left.
             elif name in (names.SKIPPED, *_LEFT_BY_FAILURE) or _is_part(name, suffix, listed):
                 destination.remove(name)
@@ -162,6 +202,7 @@ class OutputCommitter:
         if skipped:
             self._write(names.SKIPPED, skipped.encode())
         self._write_report(report, names.REPORT, names.LOG)
+        self.destination.remove(names.REPLACING)
         self.destination.sync()
         self._write(names.SUCCESS, b"")
         self.destination.sync()
@@ -178,7 +219,8 @@ class OutputCommitter:
                 destination.remove(f"{TEMPORARY}/{self.token}" if self._is_folder else TEMPORARY)
         if failure:
             with suppress(OSError):
-                beside = self._earlier_report().get("files") or destination.size(names.SUCCESS) is not None
+                beside = self._earlier_report().get("files") or self.has_partitions()
+                beside = beside or destination.size(names.SUCCESS) is not None
                 self._write_report(
                     failure, *(names.FAILED_REPORT, names.FAILED_LOG) if beside else (names.REPORT, names.LOG)
                 )
@@ -204,6 +246,10 @@ class OutputCommitter:
     def _write(self, name: str, content: bytes) -> None:
         with self.destination.create(name) as file:
             file.write(content)
+
+
+def _partitions_of(files: Iterable[str]) -> set[str]:
+    return {os.path.dirname(name) for name in files if names.in_partition(name)}
 
 
 def _is_part(name: str, suffix: str, listed: Collection[str]) -> bool:

@@ -13,6 +13,10 @@ from collections.abc import Mapping
 from contextlib import suppress
 from typing import IO, Protocol
 
+from xxhash import xxh3_128_hexdigest
+
+from fastmr.storage.names import in_partition
+
 TEMPORARY = "_temporary"
 
 
@@ -64,6 +68,9 @@ def marker_name(token: str) -> str:
 
 def staged_name(token: str, serial: int, name: str) -> str:
     """Where an attempt writes the file that is to become `name`."""
+    if in_partition(name):  # Its folders may be too long for one name, or differ from another's in case alone.
+        folder, leaf = os.path.split(name)
+        name = f"{xxh3_128_hexdigest(os.fsencode(folder))}-{leaf}"
     return f"{TEMPORARY}/{token}/{serial}-{name.replace('+', '++').replace('/', '+-')}"
 
 

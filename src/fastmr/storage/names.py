@@ -9,13 +9,24 @@ FAILED_REPORT = "_failed_report.json"
 SKIPPED = "_skipped.jsonl"
 LOG = "_log.txt"
 FAILED_LOG = "_failed_log.txt"
+REPLACING = "_replacing.txt"
 SIDE = "_side"
 READ_ROUNDS = "_rounds"
 
-BUILT_IN_PART = re.compile(r"part-\d{5,}(\.(jsonl|csv|parquet|pairs))?(\.(gz|bz2|zst|lz4|xz|br))?")
+BUILT_IN_PART = re.compile(r"part-\d{5,}(-\d{5})?(\.(jsonl|csv|parquet|pairs))?(\.(gz|bz2|zst|lz4|xz|br))?")
+PARTITION = re.compile(r"[^/=\0]+=[^/=\0]*")
+TASK_FILE = re.compile(rf"({PARTITION.pattern}/)*part-[^/\0]*|{SIDE}/(?!\.\.?\Z)[^/\0]+")
 SIDE_FILE = re.compile(r"(?P<name>.+)(?P<task>-(map|reduce)-\d{5,}.*)")
 READ_PART = re.compile(r"round-\d+-part-\d{5,}\.pairs")
 _KEPT = re.compile(rb"/round-\d+(/part-[\d-]+\.pairs)?")
+
+
+def is_part(task_file: str) -> bool:
+    return not task_file.startswith(f"{SIDE}/")
+
+
+def in_partition(name: str) -> bool:
+    return "=" in os.path.dirname(name)
 
 
 def in_round(side_file: str, number: int) -> str:

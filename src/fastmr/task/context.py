@@ -4,12 +4,12 @@ import io
 import os
 from collections import defaultdict
 from collections.abc import Callable, Iterator
-from contextlib import contextmanager
+from contextlib import AbstractContextManager, contextmanager
 from contextvars import ContextVar
 from functools import cache
 from operator import index
 from types import SimpleNamespace
-from typing import IO, cast
+from typing import Any, cast
 
 from fastmr.errors import UsageError
 from fastmr.task.spec import Task, Workplace
@@ -31,7 +31,7 @@ BUILT_IN_COUNTERS = frozenset(
 class Context:
     """Where the calling code runs."""
 
-    def __init__(self, task: Task, workplace: Workplace, side_output: Callable[[str], IO[bytes]]) -> None:
+    def __init__(self, task: Task, workplace: Workplace, side_output: Callable[[str, Any], Any]) -> None:
         self.path: str | None = None
         """The input file being mapped; None in a reducer."""
         self.phase = "reduce" if task.kind == "reduce" else "map"
@@ -54,9 +54,12 @@ class Context:
         """The path, on this host, of a file that was sent with `files=`."""
         return self._shipped(name)
 
-    def side_output(self, name: str) -> IO[bytes]:
-        """A binary file that appears in the output's `_side` folder only if this attempt commits."""
-        return self._side_output(name)
+    def side_output(self, name: str, format: Any = None) -> Any:
+        """A binary file that appears in the output's `_side` folder only if this attempt commits.
+
+        With a `format`, which is what `output_format` takes, it has `write(key, value)` instead.
+        """
+        return self._side_output(name, format)
 
 
 # Each inline job has its own thread. A thread that user code starts has no value here, and finds `_running`.
@@ -83,13 +86,31 @@ def _outside_a_task() -> Context:
 
     atexit.register(shutil.rmtree, folder := tempfile.mkdtemp(prefix="fastmr-context-"), ignore_errors=True)
     workplace = SimpleNamespace(host="localhost", folder=folder, shipped=os.path.abspath)
-    return Context(Task(kind="map", index=0), cast(Workplace, workplace), cache(lambda name: _Kept()))
+    sides: dict[str, Any] = {}
+
+    def side_output(name: str, format: Any) -> Any:
+        return sides.setdefault(name, _Kept() if format is None else _KeptPairs())
+
+    return Context(Task(kind="map", index=0), cast(Workplace, workplace), side_output)
 
 
 class _Kept(io.BytesIO):
     """A side output that a test can read after the mapper has closed it."""
 
     def close(self) -> None:
+        pass
+
+
+class _KeptPairs(list[tuple[Any, Any]], AbstractContextManager["_KeptPairs"]):
+    """The same for one with a format: the list of its pairs."""
+
+    def write(self, key: Any, value: Any) -> None:
+        self.append((key, value))
+
+    def close(self) -> None:
+        pass
+
+    def __exit__(self, *_: object) -> None:
         pass
 
 

@@ -1,4 +1,4 @@
-"""The files that an attempt writes into the job's output: its part, and side outputs."""
+"""The files that an attempt writes into the job's output: its part or parts, and side outputs."""
 
 import io
 import re
@@ -7,10 +7,12 @@ from contextlib import contextmanager, suppress
 from time import perf_counter
 from typing import IO, Any, cast
 
-from fastmr._native.streams import CallingSink, Sink
+from fastmr._native.streams import Sink
 from fastmr.errors import UsageError
-from fastmr.formats.base import Output
-from fastmr.formats.compression import CompressingWriter
+from fastmr.formats.base import Output, Writer
+from fastmr.formats.compression import sink_of
+from fastmr.formats.divided import Divided
+from fastmr.formats.resolve import as_output
 from fastmr.task.failures import OutputError
 from fastmr.task.spec import Task, Workplace
 
@@ -48,7 +50,8 @@ class _OutputFile(io.RawIOBase):
         return self.size
 
     def write(self, data: Any, /) -> int:
-        assert self._stream is not None
+        if self._stream is None:
+            raise ValueError(f"{self.name} is closed")
         with self._watched():
             self._stream.write(data)
         size = memoryview(data).nbytes
@@ -59,38 +62,58 @@ class _OutputFile(io.RawIOBase):
         pass
 
     def finish(self) -> None:
-        assert self._stream is not None
         with self._watched():
-            self._stream.close()
+            if self._stream is not None:
+                self._stream.close()
+        self._stream = None
 
     def abandon(self) -> None:
-        assert self._stream is not None
         with suppress(OSError):
-            self._stream.close()
+            if self._stream is not None:
+                self._stream.close()
 
 
 class Outputs:
-    def __init__(self, task: Task, workplace: Workplace) -> None:
+    def __init__(self, task: Task, workplace: Workplace, *, skipping: bool = False) -> None:
+        self._skipping = skipping
         self._task = task
         self._workplace = workplace
-        self._files: list[_OutputFile] = []
+        self._parts: list[_OutputFile] = []
+        self._earlier_size = 0
+        """Of the parts before the last, which are complete."""
+        self._side_files: list[_OutputFile] = []
+        self._side_writers: dict[str, SideWriter] = {}
         self._sides: dict[str, tuple[_OutputFile, io.BufferedWriter[Any]]] = {}
-        self._part: _OutputFile | None = None
 
     @contextmanager
     def part(self, output: Output) -> Iterator[Sink]:
         """Where the task's pairs go."""
-        self._part = _OutputFile(self._workplace, f"part-{self._task.index:05}{output.suffix}")
-        self._files.insert(0, self._part)
-        writer = output.open(cast(IO[bytes], self._part))
-        sink = writer.sink if isinstance(writer, CompressingWriter) else writer
-        yield sink if isinstance(sink, Sink) else CallingSink(writer.write)
-        writer.close()
+        stem = f"part-{self._task.index:05}"
+        if isinstance(output, Divided):
+            from fastmr.task.dividing import divided_part
 
-    def side(self, name: str) -> IO[bytes]:
-        """The same stream for the same name. If user code has closed it, a new one that appends."""
+            with divided_part(output, stem, self._begin_part, skipping=self._skipping) as sink:
+                yield sink
+        else:
+            writer = output.open(self._begin_part(stem + output.suffix))
+            yield sink_of(writer)
+            writer.close()
+
+    def _begin_part(self, name: str) -> IO[bytes]:
+        if self._parts:
+            self._parts[-1].finish()
+        self._earlier_size = self.part_size
+        self._parts.append(_OutputFile(self._workplace, name))
+        return cast(IO[bytes], self._parts[-1])
+
+    def side(self, name: str, format: Any = None) -> Any:
+        """The same stream or writer for the same name. If user code has closed a stream, a new one that appends."""
         if not isinstance(name, str) or not re.fullmatch(r"\w[\w .-]{0,199}", name):
             raise UsageError(f"A side output's name may have letters, digits, spaces and . _ - only, unlike {name!r}.")
+        if format is not None and name not in self._sides:
+            return self._side_writer(name, format)
+        if format is not None or name in self._side_writers:
+            raise UsageError(f"The side output {name!r} is used both with a format and without one.")
         if self._task.kind == "sample":
             return io.BytesIO()
         if name in self._sides:
@@ -98,33 +121,68 @@ class Outputs:
             if not stream.closed:
                 return stream
         else:
-            file = _OutputFile(self._workplace, f"_side/{name}-{self._task.kind}-{self._task.index:05}")
-            self._files.append(file)
+            file = self._side_file(name, "")
         self._sides[name] = file, _SideStream(file)
         return self._sides[name][1]
+
+    def _side_writer(self, name: str, format: Any) -> "SideWriter":
+        side = self._side_writers.get(name)
+        if side is not None and side.format == format:
+            return side
+        output = as_output(format)
+        if side is None:
+            file = io.BytesIO() if self._task.kind == "sample" else self._side_file(name, output.suffix)
+            side = self._side_writers[name] = SideWriter(format, output.suffix, output.open(cast(IO[bytes], file)))
+        elif side.suffix != output.suffix:
+            raise UsageError(f"The side output {name!r} is used with two formats.")
+        return side
+
+    def _side_file(self, name: str, suffix: str) -> _OutputFile:
+        task = self._task
+        self._side_files.append(_OutputFile(self._workplace, f"_side/{name}-{task.kind}-{task.index:05}{suffix}"))
+        return self._side_files[-1]
 
     def finish(self) -> list[str]:
         """Complete every file, and give their names."""
         for _, stream in self._sides.values():
             stream.close()
-        for file in self._files:
+        for side in self._side_writers.values():
+            side.writer.close()
+        for file in self._parts + self._side_files:
             file.finish()
-        return [file.name for file in self._files]
+        return [file.name for file in self._parts + self._side_files]
 
     def abandon(self) -> None:
         for _, stream in self._sides.values():
             with suppress(OSError):
                 stream.close()
-        for file in self._files:
+        for file in self._parts + self._side_files:
             file.abandon()
 
     @property
     def part_size(self) -> int:
-        return 0 if self._part is None else self._part.size
+        return self._earlier_size + self._parts[-1].size if self._parts else 0
 
     @property
     def seconds(self) -> float:
-        return sum(file.seconds for file in self._files)
+        return sum(file.seconds for file in self._parts + self._side_files)
+
+
+class SideWriter:
+    """A side output with a format. The engine completes it when the task ends, so closing it does nothing."""
+
+    def __init__(self, format: Any, suffix: str, writer: Writer) -> None:
+        self.format, self.suffix, self.writer = format, suffix, writer
+        self.write = writer.write
+
+    def close(self) -> None:
+        pass
+
+    def __enter__(self) -> "SideWriter":
+        return self
+
+    def __exit__(self, *_: object) -> None:
+        pass
 
 
 class _SideStream(io.BufferedWriter):

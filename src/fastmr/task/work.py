@@ -30,7 +30,7 @@ class Work:
         self.task = task
         self.workplace = workplace
         self.skipper = skipper
-        self.outputs = Outputs(task, workplace)
+        self.outputs = Outputs(task, workplace, skipping=skipper.limit > 0)
         self.context = Context(task, workplace, self.outputs.side)
         self.merges = Merges(workplace.folder, max(1, workplace.memory // MERGE_SHARE), program.fan_in)
         self.heavy = HeavyKeys(program.sort_values)

@@ -3,14 +3,13 @@
 import json
 from collections.abc import Sequence
 from datetime import date, time
-from difflib import get_close_matches
 from numbers import Number
 from typing import IO, Any
 
 from fastmr._native.rowsinks import CsvSink
 from fastmr._native.text import to_json
-from fastmr.formats.base import Writer
-from fastmr.formats.columns import Columns, Names, misspelt, unfilled
+from fastmr.formats.base import Partitioned, Writer
+from fastmr.formats.columns import Columns, Names, partitioned_table, refuse_misspelt
 from fastmr.formats.compression import CompressibleOutput
 from fastmr.formats.csv.input import Csv, character
 
@@ -47,6 +46,9 @@ class CsvOutput(CompressibleOutput):
             writer.write_row(self._columns.names)
         return writer
 
+    def _partitioned(self, names: Sequence[str]) -> Partitioned:
+        return partitioned_table(self, names)
+
     def _reader(self, files: Sequence[str], filesystem: Any) -> Csv:
         names = self._columns.names
         return Csv(files, delimiter=self._delimiter, header=self._header, names=names, filesystem=filesystem)
@@ -58,10 +60,7 @@ class _CsvWriter(CsvSink):
         super().__init__(stream, self._layout, delimiter, _text, _inert if escape_formulas else None)
 
     def close(self) -> None:
-        """A part may well lack a rare column, so only one that is spelled much like a spare key is refused."""
-        for name, spare in unfilled(self._layout).items():
-            if alike := [key for key in spare if get_close_matches(name.casefold(), [key.casefold()], cutoff=0.75)]:
-                raise misspelt(name, alike)
+        refuse_misspelt(self._layout)
         super().close()
 
 

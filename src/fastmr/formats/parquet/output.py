@@ -6,8 +6,9 @@ empty one, are written again before the output is published.
 
 import json
 import pickle
-from collections.abc import Iterable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
+from itertools import chain
 from typing import IO, TYPE_CHECKING, Any
 
 import pyarrow as pa
@@ -18,8 +19,9 @@ from fastmr.errors import UsageError
 from fastmr.formats import hooks
 from fastmr.formats.arrow import BATCH_BYTES, CONVERSION_ERRORS, arrow_types
 from fastmr.formats.arrow_casts import common_type
-from fastmr.formats.base import Output, Split, Writer
-from fastmr.formats.columns import Columns, Names, missing_column, misspelt, unfilled
+from fastmr.formats.base import Output, Partitioned, Split, Writer
+from fastmr.formats.columns import Columns, Names, missing_column, misspelt, partitioned_table, unfilled
+from fastmr.formats.compression import level_in
 from fastmr.formats.parquet.input import Parquet
 from fastmr.formats.streams import borrowed
 from fastmr.formats.to_arrow import conformed, finished, plain
@@ -38,10 +40,11 @@ class ParquetOutput(Output):
 
     key, value: the column's name; a list of names, to spread a tuple, dict or dataclass; or None, to leave it out.
     types: column name -> a Python or pyarrow type. The other columns' types follow from their values.
-    compression: snappy, zstd, gzip, lz4, brotli or none.
+    compression: snappy, zstd, gzip, lz4, brotli or none. A level may follow, as in "zstd:9".
     """
 
     suffix = ".parquet"
+    _level: int | None = None
 
     def __init__(
         self,
@@ -55,14 +58,22 @@ class ParquetOutput(Output):
         for name in self._types:
             if name not in self._columns.names:
                 raise UsageError(missing_column("The output", name, self._columns.names))
-        if compression not in _CODECS:
+        if (codec := str(compression).partition(":")[0]) not in _CODECS:
             raise UsageError(
                 f"Parquet has no compression {compression!r}. Use snappy, zstd, gzip, lz4, brotli or none."
             )
-        self._codec = _CODECS[compression]
+        self._codec = _CODECS[codec]
+        if (level := level_in(compression, self._codec)) is not None:
+            self._level = level
 
     def open(self, stream: IO[bytes]) -> Writer:
-        return _ParquetWriter(stream, self._columns, self._types, self._codec)
+        return _ParquetWriter(self, lambda: stream, None)
+
+    def _open_series(self, next_stream: Callable[[], IO[bytes]], size: int) -> Writer:
+        return _ParquetWriter(self, next_stream, size)
+
+    def _partitioned(self, names: Sequence[str]) -> Partitioned:
+        return partitioned_table(self, names)
 
     def _reader(self, files: Sequence[str], filesystem: Any) -> Parquet:
         return Parquet(files, filesystem=filesystem)
@@ -76,17 +87,27 @@ class ParquetOutput(Output):
         for name, path, schema in zip(parts, paths, schemas, strict=True):
             if schema != common:
                 with destination.create(f"{name}.new") as stream:
-                    _write(reader.batches(Split(path)), common, stream, self._codec)
+                    self._write(_row_groups(reader.batches(Split(path)), common, _ROW_GROUP_BYTES), common, stream)
                 destination.move(f"{name}.new", name)
+
+    def _write(self, groups: Iterable[pa.Table], schema: pa.Schema, stream: IO[bytes], size: int | None = None) -> None:
+        """One file, which ends early if it has reached `size` bytes."""
+        settings = {"compression": self._codec, "compression_level": self._level, "write_page_checksum": True}
+        with _fitting(None), pq.ParquetWriter(borrowed(stream), schema, **settings) as writer:
+            for group in groups:
+                writer.write_table(group)
+                if size and stream.tell() >= size:
+                    break
 
 
 class _ParquetWriter(ColumnSink):
-    def __init__(self, stream: IO[bytes], columns: Columns, types: Mapping[str, pa.DataType], codec: str) -> None:
-        self._stream, self._names, self._types, self._codec = stream, columns.names, types, codec
-        self._layout = columns.layout()
+    def __init__(self, output: ParquetOutput, next_stream: Callable[[], IO[bytes]], size: int | None) -> None:
+        self._output, self._next_stream, self._size = output, next_stream, size
+        self._names, self._types, self._layout = output._columns.names, output._types, output._columns.layout()
+        self._group_bytes = min(_ROW_GROUP_BYTES, size // 4) if size else _ROW_GROUP_BYTES
         self._spool = hooks.temporary_file()
         self._schemas: list[pa.Schema] = []
-        super().__init__(self._layout, plain, self._keep, BATCH_BYTES)
+        super().__init__(self._layout, plain, self._keep, min(BATCH_BYTES, self._group_bytes))
 
     def close(self) -> None:
         with self._spool:
@@ -96,7 +117,10 @@ class _ParquetWriter(ColumnSink):
             lacking = {name: spare[:10] for name, spare in unfilled(self._layout).items() if name not in self._types}
             if lacking or not self.records:
                 schema = schema.with_metadata({_UNFILLED: json.dumps(lacking if self.records else None)})
-            _write((pickle.load(self._spool) for _ in self._schemas), schema, self._stream, self._codec)
+            groups = _row_groups((pickle.load(self._spool) for _ in self._schemas), schema, self._group_bytes)
+            self._output._write(groups, schema, self._next_stream(), self._size)
+            for first in groups:
+                self._output._write(chain([first], groups), schema, self._next_stream(), self._size)
 
     def _keep(self, columns: list["Packed | list[Any]"]) -> None:
         arrays = []
@@ -134,21 +158,17 @@ def _conformed(batch: pa.RecordBatch, schema: pa.Schema) -> pa.RecordBatch:
     return pa.RecordBatch.from_arrays(arrays, schema=schema)
 
 
-def _write(batches: Iterable[pa.RecordBatch], schema: pa.Schema, stream: IO[bytes], codec: str) -> None:
+def _row_groups(batches: Iterable[pa.RecordBatch], schema: pa.Schema, group_bytes: int) -> Iterator[pa.Table]:
     group: list[pa.RecordBatch] = []
     size = 0
-    with (
-        _fitting(None),
-        pq.ParquetWriter(borrowed(stream), schema, compression=codec, write_page_checksum=True) as writer,
-    ):
-        for batch in batches:
-            group.append(_conformed(batch, schema))
-            size += batch.nbytes
-            if size >= _ROW_GROUP_BYTES:
-                writer.write_table(pa.Table.from_batches(group))
-                group, size = [], 0
-        if any(batch.num_rows for batch in group):
-            writer.write_table(pa.Table.from_batches(group))
+    for batch in batches:
+        group.append(_conformed(batch, schema))
+        size += batch.nbytes
+        if size >= group_bytes and batch.num_rows:
+            yield pa.Table.from_batches(group)
+            group, size = [], 0
+    if any(batch.num_rows for batch in group):
+        yield pa.Table.from_batches(group)
 
 
 @contextmanager
