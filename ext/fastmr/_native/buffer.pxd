@@ -19,6 +19,8 @@ cdef extern from "machine.h" nogil:
     void store64(uint8_t*, uint64_t)
     void store_big(uint8_t*, uint64_t)
     void copy_padded(uint8_t*, const uint8_t*, size_t)
+    bint copy_if_plain(uint8_t*, const uint8_t*, size_t)
+    void load_masked(const uint8_t*, int64_t, uint64_t* low, uint64_t* high)
     void load_padded(const uint8_t*, size_t, uint64_t* low, uint64_t* high)
     size_t first_below_two(const uint8_t*, size_t)
     uint64_t multiply_fold(uint64_t, uint64_t)

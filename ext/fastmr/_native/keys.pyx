@@ -21,6 +21,7 @@ from cpython.datetime cimport (
     datetime_second,
     datetime_tzinfo,
 )
+from cpython.object cimport PyObject
 from cpython.tuple cimport PyTuple_GET_ITEM, PyTuple_GET_SIZE
 from libc.math cimport fabs, isinf, isnan, trunc
 from libc.stdint cimport int64_t, uint8_t, uint64_t
@@ -34,6 +35,7 @@ from fastmr._native.buffer cimport (
     ascii_size,
     bytes_data,
     bytes_size,
+    copy_if_plain,
     copy_padded,
     double_bits,
     encode_str,
@@ -173,9 +175,14 @@ cdef int _write_parts(Buffer* out, uint8_t tag, object parts, int depth) except 
     """`parts` is a tuple."""
     cdef int spelled = 0
     cdef Py_ssize_t i
+    cdef PyObject* part
     append_byte(out, tag)
     for i in range(PyTuple_GET_SIZE(parts)):
-        spelled |= _write_part(out, <object>PyTuple_GET_ITEM(parts, i), True, depth + 1)
+        part = PyTuple_GET_ITEM(parts, i)
+        if type(<object>part) is str and is_ascii(<object>part):
+            _write_string(out, KEY_STR, ascii_data(<object>part), ascii_size(<object>part), True)
+        else:
+            spelled |= _write_part(out, <object>part, True, depth + 1)
     append_byte(out, KEY_END)
     return spelled
 
@@ -233,10 +240,11 @@ cdef int write_string(Buffer* out, uint8_t tag, const uint8_t* data, size_t size
 cdef inline int _write_string(Buffer* out, uint8_t tag, const uint8_t* data, size_t size, bint nested) except -1:
     cdef uint8_t* to = reserve(out, size + 2)
     to[0] = tag
-    if nested and not likely(first_below_two(data, size) == size):
+    if not nested:
+        copy_padded(to + 1, data, size)
+    elif not likely(copy_if_plain(to + 1, data, size)):
         out.size += 1
         return _write_escaped(out, data, size)
-    copy_padded(to + 1, data, size)
     to[1 + size] = KEY_END
     out.size += 1 + size + (nested != 0)
     return 0

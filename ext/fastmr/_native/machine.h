@@ -4,6 +4,9 @@
 #include <stdint.h>
 #include <string.h>
 #include <sys/mman.h>
+#if defined(__x86_64__)
+#include <emmintrin.h>
+#endif
 
 #if __BYTE_ORDER__ != __ORDER_LITTLE_ENDIAN__
 #error "fastmr needs a little-endian machine"
@@ -65,14 +68,21 @@ static inline void copy_padded(uint8_t *to, const uint8_t *from, size_t size) {
     else memcpy(to, from, size);
 }
 
-/* The first 16 of `size` bytes as two little-endian words, padded with zeros. */
-static inline void load_padded(const uint8_t *from, size_t size, uint64_t *low, uint64_t *high) {
+/* The first 16 of `size` bytes as two little-endian words, padded with zeros. Sixteen bytes must be readable. */
+static inline void load_masked(const uint8_t *from, int64_t size, uint64_t *low, uint64_t *high) {
     static const uint8_t kept[32] = {255, 255, 255, 255, 255, 255, 255, 255, 255, 255, 255, 255, 255, 255, 255, 255};
+    size = size < 0 ? 0 : size;
+    size = size > 16 ? 16 : size;
+    *low = load64(from) & load64(kept + 16 - size);
+    *high = load64(from + 8) & load64(kept + 24 - size);
+}
+
+/* The same, where only `size` bytes need be. */
+static inline void load_padded(const uint8_t *from, size_t size, uint64_t *low, uint64_t *high) {
     uint8_t copy[16];
     size = size > 16 ? 16 : size;
     if (unlikely(!is_short(&from, size))) from = memcpy(memset(copy, 0, 16), from, size);
-    *low = load64(from) & load64(kept + 16 - size);
-    *high = load64(from + 8) & load64(kept + 24 - size);
+    load_masked(from, size, low, high);
 }
 
 /* The place of the first byte that is 0 or 1, or else `size`. */
@@ -85,6 +95,19 @@ static inline size_t first_below_two(const uint8_t *data, size_t size) {
         high = (high - twos) & ~high & tops;
         if (likely(low | high)) return at + 8 * !low + (__builtin_ctzll(low | (high & -(uint64_t)!low)) >> 3);
     }
+}
+
+/* copy_padded, which also says whether no byte is 0 or 1. */
+static inline int copy_if_plain(uint8_t *to, const uint8_t *from, size_t size) {
+#if defined(__x86_64__)
+    if (likely(is_short(&from, size))) {
+        __m128i bytes = _mm_loadu_si128((const __m128i *)from);
+        _mm_storeu_si128((__m128i *)to, bytes);
+        return !(_mm_movemask_epi8(_mm_cmpeq_epi8(_mm_min_epu8(bytes, _mm_set1_epi8(1)), bytes)) & ((1u << size) - 1));
+    }
+#endif
+    memcpy(to, from, size);
+    return first_below_two(from, size) == size;
 }
 
 /* A str from UTF-8 in which surrogates are passed through. */

@@ -24,6 +24,7 @@ from fastmr._native.buffer cimport (
 cdef enum:
     SMALL = 24  # entries that insertion sorts faster
     MAX_BITS = 12
+    AHEAD = 32  # entries
 
 
 cdef struct Range:
@@ -136,11 +137,21 @@ cdef inline void _insertion_sort(Entry* entries, size_t count) noexcept:
             entries[j] = moving
 
 
+cdef inline void _prefetch_tie(const Entry* entry, const uint8_t* arena) noexcept:
+    """Fetch the records of this entry and the one before, if their keys must be read on."""
+    cdef uint32_t tied = -<uint32_t>((entry.prefix == (entry - 1).prefix) & (entry.prefix & 0xFF == 8))
+    prefetch(arena + ((entry - 1).offset & tied) + 10)
+    prefetch(arena + (entry.offset & tied) + 10)
+
+
 cdef inline int _settle_ties(Buffer* work, Range part, const uint8_t* arena) except -1:
-    cdef size_t start, i = 1
+    cdef size_t start, i = 1, fetched = 1
     while i < part.count:
         if part.entries[i].prefix == part.entries[i - 1].prefix:
-            start = i - 1
+            start, fetched = i - 1, max(fetched, i)
+            while fetched < min(i + AHEAD, <size_t>part.count):  # ties come in small groups, and in numbers
+                _prefetch_tie(part.entries + fetched, arena)
+                fetched += 1
             while i < part.count and part.entries[i].prefix == part.entries[start].prefix:
                 i += 1
             _deepen(work, Range(part.entries + start, i - start, part.depth), arena)

@@ -8,7 +8,7 @@ sort keeps values in input order. Pairs come in batches, so that their cache mis
 """
 
 cimport cython
-from libc.stdint cimport uint8_t, uint32_t, uint64_t
+from libc.stdint cimport int64_t, uint8_t, uint32_t, uint64_t
 from libc.stdlib cimport free
 from libc.string cimport memcmp, memcpy, memset
 
@@ -19,7 +19,7 @@ from fastmr._native.buffer cimport (
     append,
     copy_padded,
     likely,
-    load_padded,
+    load_masked,
     multiply_fold,
     prefetch,
 )
@@ -57,20 +57,36 @@ cdef inline size_t _place(Slot slot) noexcept:
     return slot >> 8 << 4
 
 
-cdef inline uint32_t _hash(uint64_t seed, const uint8_t* key, size_t size, uint64_t head, uint64_t neck) noexcept:
-    """`key` is read only past its first 16 bytes."""
-    cdef uint64_t state = multiply_fold(head ^ seed, neck ^ size ^ 0xA0761D6478BD642FULL)
-    cdef size_t at = 16
-    while at < size:
-        load_padded(key + at, size - at, &head, &neck)
-        state = multiply_fold(head ^ seed, neck ^ state ^ 0xA0761D6478BD642FULL)
-        at += 16
+cdef inline uint64_t _stir(uint64_t seed, uint64_t state, uint64_t low, uint64_t high) noexcept:
+    return multiply_fold(low ^ seed, high ^ state ^ 0xA0761D6478BD642FULL)
+
+
+cdef inline uint32_t _finish(uint64_t state) noexcept:
     return (state * 0x9E3779B97F4A7C15ULL) >> 32
 
 
+cdef inline uint32_t _hash(uint64_t seed, const uint8_t* key, int64_t size, uint64_t head, uint64_t neck) noexcept:
+    """Of a key that SLACK bytes follow. Sizes vary beyond prediction, so up to 32 bytes no branch depends on one."""
+    cdef uint64_t state = _stir(seed, size, head, neck)
+    cdef int64_t at = 32
+    load_masked(key + 16, size - 16, &head, &neck)
+    state ^= _stir(seed, state, head, neck) & -<uint64_t>(size > 16)
+    while at < size:
+        load_masked(key + at, size - at, &head, &neck)
+        state = _stir(seed, state, head, neck)
+        at += 16
+    return _finish(state)
+
+
 cdef inline bint _is_of(const Group* group, const Pending* pair, const uint8_t* base) noexcept:
-    return (group.head ^ pair.head) | (group.neck ^ pair.neck) | (group.key_size ^ pair.key_size) == 0 and (
-        pair.key_size <= 16 or memcmp(group + 1, base + pair.start + 16, pair.key_size - 16) == 0
+    cdef uint64_t differing = (group.head ^ pair.head) | (group.neck ^ pair.neck) | (group.key_size ^ pair.key_size)
+    cdef uint64_t low = 0, high = 0, own_low = 0, own_high = 0
+    if pair.start == IN_PLACE:
+        return differing == 0
+    load_masked(base + pair.start + 16, <int64_t>pair.key_size - 16, &low, &high)
+    load_masked(<const uint8_t*>(group + 1), <int64_t>pair.key_size - 16, &own_low, &own_high)
+    return differing | (low ^ own_low) | (high ^ own_high) == 0 and (
+        pair.key_size <= 32 or memcmp(<const uint8_t*>(group + 1) + 16, base + pair.start + 32, pair.key_size - 32) == 0
     )
 
 
@@ -113,16 +129,18 @@ cdef class GroupTable:
         cdef Py_ssize_t i
         for i in range(count):
             pair = &pairs[i]
-            if pair.start != IN_PLACE:
-                load_padded(base + pair.start, pair.key_size, &pair.head, &pair.neck)
-            pair.hash = _hash(seed, key_of(pair, base), pair.key_size, pair.head, pair.neck)
+            if pair.start == IN_PLACE:
+                pair.hash = _finish(_stir(seed, pair.key_size, pair.head, pair.neck))
+            else:
+                load_masked(base + pair.start, pair.key_size, &pair.head, &pair.neck)
+                pair.hash = _hash(seed, base + pair.start, pair.key_size, pair.head, pair.neck)
             prefetch(&slots[pair.hash & mask])
         for i in range(count):  # a key's slot is most likely the first or the second that it could have
             pair = &pairs[i]
             place = (pair.hash + (not _may_hold(slots[pair.hash & mask], pair.hash))) & mask
             pair.guess = _place(slots[place]) & -<size_t>_may_hold(slots[place], pair.hash)
             prefetch(memory + pair.guess)
-            prefetch(memory + pair.guess + 16)
+            prefetch(memory + pair.guess + (16 if pair.start == IN_PLACE else 32))
         for i in range(count if fold == NO_FOLD else 0):
             prefetch(memory + <uint32_t>(<Group*>(memory + pairs[i].guess)).number)
 
