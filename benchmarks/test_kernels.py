@@ -33,6 +33,7 @@ from fastmr._native.spiller import Spiller
 from fastmr._native.streams import emit
 from fastmr._native.text import RawWriter, TextWriter
 from fastmr._native.values import decode_value, encode_value
+from fastmr.task import heap
 from fastmr.task.columns import pair_columns
 
 COUNT = 200_000
@@ -164,7 +165,11 @@ def test_reducer_loop(benchmark, collect):
     assert benchmark(reduce) == COUNT
 
 
-def test_mapper_loop(benchmark, collect):
+@pytest.mark.parametrize("smoothed", [False, True])
+def test_mapper_loop(benchmark, collect, smoothed):
+    if smoothed:
+        heap.smooth()  # for the rest of the process
+
     def words(offset, line):
         for word in line.split():
             yield word, 1

@@ -23,7 +23,7 @@ import pytest
 from support.engine import Engine
 from support.model import model, random_value, spelled
 
-from fastmr import InputError
+from fastmr import InputError, Items, Job
 from fastmr._native.pairs import PairsWriter, read_pairs
 from fastmr._native.values import decode_value, encode_value
 from fastmr.errors import CorruptError
@@ -227,3 +227,14 @@ def test_the_second_version_of_pairs_still_opens():
 def golden_pairs():
     instances = [DecimalTuple(0, (1,), 2), HTTPStatus.OK, FunctionProfile("1", 0.5, 0.5, 1.0, 1.0, "a.py", 3)]
     return [(Decimal("0.10"), SCALARS), (UUID(int=7), ARRAYS), (timedelta(1), instances), (frozenset([1]), {2, 1})]
+
+
+def test_an_inline_job_does_not_change_the_classes_of_a_reader_that_is_under_way(tmp_path):
+    @dataclass
+    class Local:
+        number: int
+
+    job = Job(lambda key, number: [(key, Local(number))])
+    for _, value in job.collect(Items([1, 2, 3]), inline=True):
+        assert type(value) is Local
+        job.run(Items([4]), tmp_path / "out", output_format="pairs", overwrite=True, inline=True)

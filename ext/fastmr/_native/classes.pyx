@@ -33,7 +33,9 @@ cdef enum:
     MAX_LOADED = 4096
 
 definitions = {}
-cdef object loaded = ContextVar("fastmr_layouts")  # id -> Layout; threads may run tasks of unlike jobs
+pickler = ContextVar("pickler", default=pickle.dumps)  # For stored values. A task sets its own, in its own context.
+cdef object task_mark = pickler
+cdef object loaded = ContextVar("fastmr_layouts")  # (the address of the pickler, {id: Layout})
 cdef dict latest_loaded = None
 cdef Layout latest = None  # of those in `latest_loaded`
 cdef dict FORMS = {"tuple": NAMED_TUPLE, "slots": SLOTS, "attributes": ATTRIBUTES, "enum": MEMBER}
@@ -123,11 +125,14 @@ cdef object _shape(object kind):
 
 
 cdef dict _loaded():
-    layouts = get_value(loaded)
-    if layouts is None or len(<dict>layouts) > MAX_LOADED:
-        layouts = {}
-        loaded.set(layouts)
-    return <dict>layouts
+    """Those of the running task, which has its own copy of a script's classes, or of this thread outside any task."""
+    current = get_value(task_mark)
+    cdef Py_ssize_t owner = <Py_ssize_t><void*>current
+    held = <tuple>get_value(loaded)
+    if held is None or <Py_ssize_t>held[0] != owner or len(<dict>held[1]) > MAX_LOADED:
+        held = owner, {}
+        loaded.set(held)
+    return <dict>held[1]
 
 
 cdef int _forget(uint64_t id) except -1:

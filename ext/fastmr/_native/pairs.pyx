@@ -19,22 +19,19 @@ from fastmr._native.streams cimport Run, Sink, Source, read_into
 from fastmr._native.values cimport VALUE_BYTES, VALUE_IN_KEY, VALUE_SMALL, Cursor, read_value, skip_value, write_value
 
 import os
-import pickle
 from array import array
 from bisect import bisect_left
-from contextvars import ContextVar
 
 from xxhash import xxh3_64_intdigest
 
 from fastmr._native.cells import Cells
+from fastmr._native.classes import pickler
 from fastmr._native.keys import Descending
 from fastmr._native.merge import Merger
 from fastmr.errors import InputError
 
 cdef bytes MAGIC = b"fastmrP\x02"
 cdef int FAN_IN = 32
-
-pickler = ContextVar("pickler", default=pickle.dumps)  # A task sets its own.
 
 
 def _dumps(value):

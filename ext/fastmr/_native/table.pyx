@@ -177,8 +177,10 @@ cdef class GroupTable:
         slot[0] = _slot(pair.hash, self.groups_end)
         self.groups_end += size
         group.key_size, group.head, group.neck = pair.key_size, pair.head, pair.neck
-        if pair.key_size > 16:
-            memcpy(group + 1, base + pair.start + 16, pair.key_size - 16)
+        if pair.start != IN_PLACE:
+            memcpy(group + 1, base + pair.start + 16, 16)  # there is room, whether or not the key is so long
+            if pair.key_size > 32:
+                memcpy(<uint8_t*>(group + 1) + 16, base + pair.start + 32, pair.key_size - 32)
         if self.fold == NO_FOLD or not start_total(&group.state, &group.number, value):
             chain = self.new_chain(values_size)
             chain.size, chain.count, chain.spelling_size = values_size, pair.value_size != 0, pair.spelling_size

@@ -23,10 +23,12 @@ from fastmr._native.streams import IterableSource, emit
 from fastmr._native.streams import Source as Records
 from fastmr.errors import UsageError
 from fastmr.formats.base import Split
+from fastmr.task import heap
 from fastmr.task.spec import MAP_OUTPUT, Done, Source, TaskMapper
 from fastmr.task.work import MERGE_SHARE, Work, in_use
 
 _LARGEST_ARENA = 512 << 20  # sorting more at once is no faster
+_WORTH_SMOOTHING = 4 << 20
 _FOLDS = (builtins.sum, builtins.min, builtins.max)
 _idle_arenas: list[Arena] = []
 
@@ -134,6 +136,8 @@ class Reading(Work):
         elif isinstance(records, PairRecords) and mapper is None and not self.skipper.limit:
             self._pour_pairs(records)
         else:
+            if self._size >= _WORTH_SMOOTHING:
+                heap.smooth()
             map_records(records, mapper, self.sink, self.guard)
 
     def _pour_pairs(self, records: PairRecords) -> None:
