@@ -3,7 +3,9 @@
 import io
 import random
 from contextlib import suppress
-from datetime import date
+from datetime import UTC, date, datetime, time, timedelta, timezone
+from decimal import Decimal
+from zoneinfo import ZoneInfo
 
 import pyarrow as pa
 import pytest
@@ -85,12 +87,24 @@ def test_values_of_one_type_are_exact():
         [{1: 1}],
         [{"\ud800": 1}],
         [(1, complex(1))],
+        [date.max, datetime.max],
+        [Decimal("1.5"), Decimal("1.50")],
+        [datetime(2004, 12, 6, tzinfo=UTC), datetime(2004, 12, 6, tzinfo=timezone(timedelta(hours=1)))],
     ],
     ids=ascii,
 )
 def test_what_arrow_would_change_is_not_exact(values):
     with pytest.raises(Inexact):
         decode_column(cells(values), exact=True)
+
+
+@pytest.mark.parametrize(
+    "value",
+    [date.min, datetime.max, datetime(2004, 12, 6, tzinfo=ZoneInfo("UTC")), time(1), timedelta(3), Decimal("1.50")],
+    ids=str,
+)
+def test_times_and_decimals_of_one_kind_are_exact(value):
+    assert decode_column(cells([value, None]), exact=True).to_pylist() == [value, None]
 
 
 def test_damaged_bytes_raise_or_decode():

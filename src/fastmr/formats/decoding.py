@@ -1,14 +1,24 @@
 """From encoded values to Arrow arrays. Importing this module imports pyarrow.
 
 None, bools, 64-bit ints, floats, str and bytes, and lists, tuples and dicts of these, need no Python for each value,
-provided that a column holds one type. Nothing is lost on the way, so such a column is called exact.
+provided that a column holds one type. Nothing is lost on the way, so such a column is called exact. So is one of
+dates, times or decimals, if they come back from it unchanged.
 """
+
+from contextlib import suppress
+from datetime import date, datetime, time, timedelta
+from decimal import Decimal
+from typing import Any
 
 import pyarrow as pa
 
 from fastmr._native.cells import Cells
+from fastmr._native.values import encode_value
 from fastmr.formats.arrow import CONVERSION_ERRORS
-from fastmr.formats.to_arrow import any_to_array
+from fastmr.formats.from_arrow import to_list
+from fastmr.formats.to_arrow import any_to_array, to_array
+
+_CHECKED_TYPES = {date, datetime, time, timedelta, Decimal, type(None)}
 
 
 class Inexact(Exception):
@@ -35,9 +45,11 @@ def decode_column(cells: Cells, *, exact: bool = False, tuples_as_lists: bool = 
             array = structs(cells, named=dict in types)
         elif len(types) <= 1:
             array = _scalars(cells, next(iter(types), None))
-        if array is None and exact:
+        if array is None and exact and types != {object}:
             raise Inexact
-        return any_to_array(cells.objects()) if array is None else array
+        if array is None:
+            return _checked(cells.objects()) if exact else any_to_array(cells.objects())
+        return array
 
     def lists(cells: Cells) -> pa.Array:
         offsets, items = cells.items()
@@ -80,6 +92,15 @@ def _scalars(cells: Cells, kind: type | None) -> pa.Array | None:
     except pa.ArrowInvalid:  # a lone surrogate
         return None
     return array
+
+
+def _checked(values: list[Any]) -> pa.Array:
+    if _CHECKED_TYPES.issuperset(map(type, values)):
+        with suppress(*CONVERSION_ERRORS):
+            array = to_array(values)
+            if list(map(encode_value, to_list(array))) == list(map(encode_value, values)):
+                return array
+    raise Inexact
 
 
 def _is_utf8(text: str) -> bool:
