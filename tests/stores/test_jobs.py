@@ -9,6 +9,7 @@ import pyarrow.parquet as pq
 import pytest
 from pyarrow import fs
 from support.command import fastmr_command
+from support.packing import zipped
 from support.reading import pairs_of, saved, values_of
 
 import fastmr
@@ -71,6 +72,15 @@ def test_tables_are_split_and_written(bucket):
     result = job.run(fastmr.Parquet(bucket.url("in.parquet")), bucket.url("out"), **options)
     assert values_of(fastmr.Parquet(result)) == [{"key": "total", "value": 44850}]
     assert pq.read_table(f"{name}/out", filesystem=store).to_pylist() == [{"key": "total", "value": 44850}]
+
+
+def test_a_compressed_file_and_an_archive_are_split(bucket):
+    lines = b"".join(b"%d\n" % number for number in range(20_000))
+    for name, content in {"in.gz": gzip.compress(lines), "in": zipped({"a": lines, "b": b"x\n"})}.items():
+        bucket.put(name, content)
+        text = fastmr.Text(bucket.url(name), binary=True)
+        assert len(list(text.splits(40_000))) >= 3
+        assert values_of(text, 40_000) == lines.splitlines() + [b"x"] * (name == "in")
 
 
 def test_a_subtree_of_a_bucket(s3):

@@ -152,6 +152,7 @@ class FileInput(FileOpener):
 
                 size, least_share = outlook(content, file.size)
                 if share > least_share:
+                    self._expect(head, file.path)
                     return self._ranges(file, size, split_size) or self._whole(file)
             return self._whole(file) if content else None
 
@@ -173,8 +174,10 @@ class FileInput(FileOpener):
         if len(marked) > 1 and not self._in_store(file.path):
             with suppress(UnreadableInput), open_file(file.path) as stream:
                 version = version.examined(stream)
+        flags = {"alone": len(marked) == 1, "by_name": self._as_v1}
+        flags["examined"] = len(marked) > 1 and marked[0].detail == RANGE and self._reachable(file.path)
         for split in marked:
-            split.version, split.alone, split.by_name = version, len(marked) == 1, self._as_v1
+            vars(split).update({name: True for name, value in flags.items() if value}, version=version)
         return marked
 
     def _split_file(self, file: FileInfo, split_size: int) -> Iterable[Split]:

@@ -36,6 +36,8 @@ class FileSplit(Split):
     """For a range of an archive's member, what tells that member from any other."""
     alone = False
     """Whether it is the file's only split."""
+    examined = False
+    """Whether it is a range of content whose head planning has seen."""
     by_name = False
     """Whether the file is taken for what its suffix says, and never for an archive, as in release 0.1."""
 
@@ -176,6 +178,8 @@ class FileOpener(Input):
         stream, self._decompressed = stored or self._open_raw(split.path), None
         try:
             for layer in range(_MOST_LAYERS + 1):
+                if layer and getattr(split, "examined", False):
+                    return stream, b""
                 head = _head(stream, alone=bool(split.start and self._in_store(split.path) and not layer))
                 if getattr(split, "by_name", False):
                     codec = None if layer else codec_in_v1(split.path)
@@ -236,6 +240,9 @@ class FileOpener(Input):
 
 def _head(stream: IO[bytes], alone: bool) -> bytes:
     """The first bytes of a new stream. With `alone` its buffer is not filled, which in a store is a large request."""
+    if isinstance(stream, io.BufferedReader) and isinstance(stream.raw, io.FileIO):
+        stream.seek(0)
+        return stream.peek()[: signatures.HEAD]
     source = getattr(stream, "raw", stream) if alone else stream
     head = b""
     source.seek(0)

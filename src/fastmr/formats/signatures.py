@@ -3,7 +3,6 @@
 Content decides, and a name only where the format has no signature. No signature here can begin a line of text.
 """
 
-import os
 import re
 
 from fastmr.errors import InputError
@@ -35,6 +34,7 @@ _UNREAD = {
     b"\xff\x06\0\0sNaPpY": f"framed Snappy, {_UNPACK}",
     b"\x82SNAPPY\0": f"snappy-java data, {_UNPACK}",
 }
+_UNREAD_STARTS = tuple(_UNREAD)
 _CONVERT = "not text. Convert it to Parquet, CSV or JSON Lines"
 _NOT_TEXT = {
     rb"PAR1\x15": "Parquet. Read it with fastmr.Parquet (--input-format parquet)",
@@ -57,7 +57,8 @@ _WIDE_TEXT = {
 
 def codec_of(path: str) -> str | None:
     """The codec that a file's suffix names."""
-    return _NAMED.get(os.path.splitext(path)[1][1:].lower())
+    stem, _, suffix = path.rpartition(".")
+    return _NAMED.get(suffix.lower()) if stem else None
 
 
 def codec_in(head: bytes, path: str) -> str | None:
@@ -68,7 +69,7 @@ def codec_in(head: bytes, path: str) -> str | None:
     if guess := "snappy" if _is_hadoop_snappy(head) else "zlib" if _is_zlib(head) else None:
         return guess
     # What these are is said in their refusal. `part.parquet.snappy` is a common name for plain Parquet.
-    return None if head.startswith((b"PAR1\x15", *_UNREAD)) else codec_of(path)
+    return None if head.startswith((b"PAR1\x15", *_UNREAD_STARTS)) else codec_of(path)
 
 
 def _is_hadoop_snappy(head: bytes) -> bool:
@@ -100,7 +101,7 @@ def _is_zlib(head: bytes) -> bool:
 def archive_of(path: str) -> str | None:
     """The kind of archive that a file's suffix names: zip or tar."""
     name = path.lower()
-    if name.endswith(_TAR_SUFFIXES) or (codec_of(name) and os.path.splitext(name)[0].endswith(".tar")):
+    if name.endswith(_TAR_SUFFIXES) or (name.rpartition(".")[0].endswith(".tar") and codec_of(name)):
         return "tar"
     return "zip" if name.endswith(".zip") else None
 
@@ -117,9 +118,8 @@ def refuse_packed(head: bytes, path: str) -> None:
     """Raise if the content is still packed, in a way that is not read."""
     if kind := archive_in(head):
         raise InputError(f"{path} is a {kind} archive, which cannot be read in this place. Unpack it first.")
-    for signature, what in _UNREAD.items():
-        if head.startswith(signature):
-            raise InputError(f"{path} is {what}.")
+    if head.startswith(_UNREAD_STARTS):
+        raise InputError(f"{path} is {next(what for start, what in _UNREAD.items() if head.startswith(start))}.")
     if path.lower().endswith(".br") and re.search(rb"[\0-\x08]", head):
         raise InputError(f"{path} is Brotli data, {_UNPACK}.")
 

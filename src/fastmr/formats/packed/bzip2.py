@@ -7,7 +7,7 @@ No thread outlives a step of `decode`.
 
 import os
 import re
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from itertools import islice
 from typing import Any, NamedTuple
 
@@ -18,6 +18,7 @@ _LONGEST = 4 << 20
 """Of what lies between two marks."""
 _AT_ONCE = 2 << 20
 """The content of a block that a thread decodes. Only long runs of one byte give more."""
+_USUAL_BLOCK = 900_000
 _MOST_THREADS = 16
 _HEADER = re.compile(rb"BZh[1-9]")
 
@@ -43,7 +44,8 @@ def decode(feed: Feed, start: Point) -> Decoded:
     if not start.state and not _HEADER.match(feed.exactly(4)):
         raise Damage("it has no header")
     offset, (bit, checksum) = start.offset, start.state or (0, 0)
-    results = _started(_stretches(feed, 8 * feed.position + bit))
+    # A task stops just after a multiple of the step, and what is decoded beyond that is wasted.
+    results = _started(_stretches(feed, 8 * feed.position + bit), lambda: 1 + -offset % feed.step // _USUAL_BLOCK)
     for stretch, result in results:
         if stretch.field(0, 48) == _END:
             _check_end(stretch, checksum)
@@ -74,12 +76,14 @@ def _check_end(stretch: _Stretch, checksum: int) -> None:
         raise Damage("a member has no header")
 
 
-def _started(stretches: Iterator[_Stretch]) -> Iterator[tuple[_Stretch, tuple[Any, bytes] | None]]:
+def _started(
+    stretches: Iterator[_Stretch], wanted: Callable[[], int]
+) -> Iterator[tuple[_Stretch, tuple[Any, bytes] | None]]:
     from concurrent.futures import ThreadPoolExecutor
 
     cores = len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
     threads = min(cores, _MOST_THREADS)
-    while batch := list(islice(stretches, max(threads, 4))):
+    while batch := list(islice(stretches, min(2 * threads, wanted()))):
         with ThreadPoolExecutor(threads) as pool:
             results = list(pool.map(_start, batch))
         yield from zip(batch, results, strict=True)

@@ -42,8 +42,9 @@ def outlook(content: Decompressed, stored: int) -> Outlook:
     if codec == "xz" and (index := xz.blocks(source)):
         size = sum(block.size for block in index)
         return Outlook(size, 0 if 2 * max(block.size for block in index) <= size else 1 / 2)
-    sample, used = content.measure(_SAMPLE)
-    if sample < _SAMPLE:
+    wanted = 890_000 if codec == "bzip2" else _SAMPLE  # Nearly all of its first block, which is slow to decode.
+    sample, used = content.measure(wanted)
+    if sample < wanted:
         return Outlook(sample, 1 / 5)
     size = stored * min(max(round(4 * sample / used), 4), 4 * _MOST_EXPANSION) // 4
     stated = None
