@@ -4,15 +4,29 @@ import os
 from collections.abc import Iterator, Mapping
 from typing import Any
 
+from fastmr.code import fingerprint
+from fastmr.code.fingerprint import file_identity
+from fastmr.code.packing import pack
 from fastmr.driver.plan import JobParts, Plan, sources_of
 from fastmr.driver.run import Run, temporary_folder
 from fastmr.errors import UsageError
-from fastmr.formats.base import Pair
+from fastmr.formats.base import Output, Pair
 from fastmr.options import Options
 from fastmr.result import Result
 from fastmr.status import log
+from fastmr.task.spec import Program
 
-__all__ = ["Options", "Plan", "Run", "collect", "run", "sources_of", "temporary_folder"]
+__all__ = [
+    "Options",
+    "Plan",
+    "Run",
+    "collect",
+    "file_identity",
+    "mapping_digest",
+    "run",
+    "sources_of",
+    "temporary_folder",
+]
 
 
 def run(job: JobParts, input: Any, output: Any, given: Mapping[str, Any]) -> Result:
@@ -27,6 +41,12 @@ def run(job: JobParts, input: Any, output: Any, given: Mapping[str, Any]) -> Res
         result = some.finish(job, input)
     log.warning("The chosen map tasks ran without an error. No output was written.")
     return Result(result.counters, [], result.report, options.output_format)
+
+
+def mapping_digest(job: JobParts, input: Any, options: Options) -> str:
+    """It changes with all that decides what the mappers make of a file, but for that file."""
+    program = Program(sources=sources_of(job, input), output=Output(), reducers=0)
+    return fingerprint.without_files(pack(program, options.files))
 
 
 def collect(job: JobParts, input: Any, given: Mapping[str, Any]) -> Iterator[Pair]:

@@ -15,7 +15,7 @@ from fastmr.code import bundle, modules
 from fastmr.code.packing import Packed
 from fastmr.code.walk import Walk
 from fastmr.errors import InputError
-from fastmr.formats.files import FileInput
+from fastmr.formats.files import FileInfo, FileInput
 from fastmr.formats.items import Items
 
 _SPLIT_SIZE = 256 << 20
@@ -41,6 +41,15 @@ def identity(packed: Packed, split_size: int) -> Identity:
     return Identity(_code(packed), _input(packed), _hex((packed.output_digest, program.reducers, split_size, starts)))
 
 
+def without_files(packed: Packed) -> str:
+    """Of the code, and of how it reads its input, whichever files that has."""
+    return _hex((_code(packed), packed.input_digest))
+
+
+def file_identity(input: FileInput, file: FileInfo) -> tuple[str, int, object]:
+    return file.path, file.size, file.modified or _version(input, file.path)
+
+
 def _hex(value: object) -> str:
     return Walk().code_digest(value).hex()
 
@@ -59,7 +68,7 @@ def _content(input: Any) -> Iterator[object]:
         return
     if isinstance(input, FileInput):
         with suppress(InputError):  # Only other hosts may hold the files.
-            yield from ((file.path, file.size, file.modified or _version(input, file.path)) for file in input._list())
+            yield from (file_identity(input, file) for file in input._list())
     else:
         yield from ((split.path, split.start, split.size, split.detail) for split in input.splits(_SPLIT_SIZE))
 

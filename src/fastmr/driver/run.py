@@ -120,10 +120,13 @@ class Run:
     def location(self) -> str:
         return self._record.committer.destination.location
 
-    def step(self, job: JobParts, input: Any, **overrides: Any) -> Result:
-        """Run a round whose pairs are kept for later rounds, for as long as the program holds its result."""
+    def step(self, job: JobParts, input: Any, *, pairs: Any = "pairs", **overrides: Any) -> Result:
+        """Run a round whose pairs are kept for later rounds, for as long as the program holds its result.
+
+        `pairs` may be a subclass's instance of that output format.
+        """
         assert self._record.kept
-        entry = self._round(job, input, None, overrides | {"output_format": "pairs"}).entry
+        entry = self._round(job, input, None, overrides | {"output_format": pairs}).entry
         assert entry
         result = self._named[entry.number] = KeptResult(self, entry, self._record.kept.parts(entry))
         self._stored.add(entry.number)

@@ -6,7 +6,7 @@ files and the split size alone.
 
 import os
 import time
-from collections.abc import Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 from contextlib import suppress
 from typing import IO, TYPE_CHECKING, Any
 
@@ -36,7 +36,7 @@ _LARGE_SHARE = 1 / 5
 _MUCH_EXPANSION = 32
 _SMALL_RANGE, _MOST_SMALL_RANGES = 1 << 20, 64
 """Reaching a range may take decoding this much, however small the range is."""
-_UNSENT = ("_listing", "_listed_at", "_as_v1", "_member", "_opened", "_decompressed")
+_UNSENT = ("_choose", "_listing", "_listed_at", "_as_v1", "_member", "_opened", "_decompressed")
 
 
 def whole_number(name: str, value: Any, least: int = 1) -> int:
@@ -57,6 +57,8 @@ class FileInput(FileOpener):
     _listing: list[FileInfo] | None = None
     _listed_at = 0
     _as_v1 = False
+    _choose: Callable[[list[FileInfo]], list[FileInfo]] | None = None
+    """Picks the files to read from the listing. Each of their splits then gets a task of its own."""
 
     def __init__(self, paths: Paths, filesystem: Any = None) -> None:
         if hasattr(paths, "_input"):  # An earlier Result.
@@ -81,6 +83,9 @@ class FileInput(FileOpener):
             self._listing = list_files(self._patterns, filesystem=self._filesystem)
         return self._listing
 
+    def _to_read(self) -> list[FileInfo]:
+        return self._choose(self._list()) if self._choose else self._list()
+
     def _use(self, listing: Iterable[FileInfo]) -> None:
         self._listing, self._listed_at = sorted(listing), self._listed_at or time.time_ns()
 
@@ -95,7 +100,7 @@ class FileInput(FileOpener):
 
     def _size(self) -> int:
         """About the bytes of content. The few compressed files that are much of it are looked into."""
-        sizes = {file: self._content_size(file) for file in self._list()}
+        sizes = {file: self._content_size(file) for file in self._to_read()}
         large = sum(sizes.values()) * _LARGE_SHARE
         return sum(self._measured(file) or size if size > large else size for file, size in sizes.items())
 
@@ -116,8 +121,8 @@ class FileInput(FileOpener):
         return codec_in_v1(path) if self._as_v1 else codec_of(path)
 
     def splits(self, split_size: int) -> Iterator[Split]:
-        total = sum(map(self._content_size, self._list()))
-        for file in self._list():
+        total = sum(map(self._content_size, self._to_read()))
+        for file in self._to_read():
             yield from self._versioned(file, self._plan(file, split_size, self._content_size(file) / max(total, 1)))
 
     def _plan(self, file: FileInfo, split_size: int, share: float) -> Iterable[Split]:

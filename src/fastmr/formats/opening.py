@@ -38,6 +38,7 @@ class FileSplit(Split):
     """Whether it is the file's only split."""
     examined = False
     """Whether it is a range of content whose head planning has seen."""
+    own_task = False
     by_name = False
     """Whether the file is taken for what its suffix says, and never for an archive, as in release 0.1."""
 

@@ -86,7 +86,7 @@ def pack_splits(splits: Iterable[tuple[int, Split]], split_size: int) -> list[li
     for source, split in splits:
         if not isinstance(split, Split):
             raise UsageError(f"An input's `splits` must give fastmr.Split objects, not {type(split).__name__}.")
-        alone = not split.path or not split.size
+        alone = not split.path or not split.size or getattr(split, "own_task", False)
         if alone or split.size > room or len(tasks[-1]) == _MOST_SPLITS:
             tasks.append([])
             room = 0 if alone else split_size

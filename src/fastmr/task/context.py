@@ -12,7 +12,7 @@ from types import SimpleNamespace
 from typing import Any, cast
 
 from fastmr.errors import UsageError
-from fastmr.task.spec import Task, Workplace
+from fastmr.task.spec import Skipped, Task, Workplace
 
 BUILT_IN_COUNTERS = frozenset(
     f"{group}.{name}"
@@ -46,6 +46,9 @@ class Context:
         """64 bits that differ from task to task, and are the same on a retry."""
         self.failed = False
         """True in a `teardown` that is called because the attempt has failed."""
+        self._task = task
+        self._skipped: list[Skipped] = []
+        self._has_side_output = False
         self._shipped = workplace.shipped
         self._side_output = side_output
         self._counts: defaultdict[str, int] = defaultdict(int)
@@ -59,6 +62,7 @@ class Context:
 
         With a `format`, which is what `output_format` takes, it has `write(key, value)` instead.
         """
+        self._has_side_output = True
         return self._side_output(name, format)
 
 

@@ -32,6 +32,7 @@ class Work:
         self.skipper = skipper
         self.outputs = Outputs(task, workplace, skipping=skipper.limit > 0)
         self.context = Context(task, workplace, self.outputs.side)
+        self.context._skipped = skipper.skipped
         self.merges = Merges(workplace.folder, max(1, workplace.memory // MERGE_SHARE), program.fan_in)
         self.heavy = HeavyKeys(program.sort_values)
         self.guard = Guard(workplace.cell, skipper.known, partial(Work._on_error, proxy(self)))

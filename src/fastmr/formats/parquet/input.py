@@ -92,8 +92,8 @@ class Parquet(FileInput):
         if self._columns and not all_found(self._columns, [file.path for file in self._list()], self._names_in):
             self._may_lack = False
         with ThreadPoolExecutor(8) as pool:  # In a store, each footer is a request.
-            plans = pool.map(lambda file: self._split_file(file, split_size), self._list())
-            for file, splits in zip(self._list(), plans, strict=True):
+            plans = pool.map(lambda file: self._split_file(file, split_size), self._to_read())
+            for file, splits in zip(self._to_read(), plans, strict=True):
                 yield from self._versioned(file, splits)
 
     def _split_file(self, file: FileInfo, split_size: int) -> list[Split]:
