@@ -153,15 +153,18 @@ cdef class CsvScanner:
         self.nulls = [null.encode() for null in nulls]
         self.builders, self.offsets = [ArrayBuilder() for _ in self.treatments], ArrayBuilder()
 
-    def scan(self, bytes data not None, size_t start, int64_t offset):
-        """The rows' offsets as int64s, and the columns that are built; or None. `data` starts at `offset`."""
+    def scan(self, bytes data not None, size_t start, int64_t offset, bint ascii):
+        """The rows' offsets as int64s, and the columns that are built; or None.
+
+        `data` starts at `offset`, and `ascii` says that it needs no check for UTF-8.
+        """
         cdef const uint8_t* first = bytes_data(data)
         cdef const uint8_t* end = first + bytes_size(data)
         cdef const uint8_t* at = first + min(start, bytes_size(data))
         cdef const uint8_t* row
         cdef ArrayBuilder builder
         cdef uint8_t treatment
-        if not is_utf8(at, end):
+        if not (ascii or is_utf8(at, end)):
             return None
         built, self.end = [], end
         self.offsets.start(INT)

@@ -108,14 +108,10 @@ class Parser:
             yield scanned
 
     def _scanned(self, block: Block) -> Parsed | None:
-        data, escape = block.data, self._header.dialect.escape
-        if (
-            not self._scanner
-            or (escape and escape.encode() in data)
-            or not (self._encoding == "utf-8" or data.isascii())
-        ):
+        data, escape, ascii = block.data, self._header.dialect.escape, block.data.isascii()
+        if not self._scanner or (escape and escape.encode() in data) or not (self._encoding == "utf-8" or ascii):
             return None
-        if not (scanned := self._scanner.scan(data, max(self._header.end - block.offset, 0), block.offset)):
+        if not (scanned := self._scanner.scan(data, max(self._header.end - block.offset, 0), block.offset, ascii)):
             return None
         columns = dict(zip(self._built, scanned[1], strict=True))
         try:

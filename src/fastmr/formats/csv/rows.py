@@ -23,6 +23,7 @@ from fastmr.errors import InputError
 from fastmr.formats.streams import borrowed
 
 _LF = ord("\n")
+_PIECE = 128 << 10
 
 
 class Dialect(NamedTuple):
@@ -107,6 +108,8 @@ def row_starts(stream: IO[bytes], size: int, step: int, dialect: Dialect, path: 
 
     def inside_at(known: int, end: int) -> bool:
         inside, window = False, 1 << 14
+        if not _may_have_quote(stream, known, end, dialect):
+            return False
         while end > known:
             start, flipped, settled = max(known, end - window), False, False
             for offset, data in lines(start, end):
@@ -123,6 +126,19 @@ def row_starts(stream: IO[bytes], size: int, step: int, dialect: Dialect, path: 
         yield known
         cut = known + step
         known = _next_row(lines, cut, dialect, limit) if cut < size and inside_at(known, cut) else cut
+
+
+def _may_have_quote(stream: IO[bytes], start: int, end: int, dialect: Dialect) -> bool:
+    """In the lines that start in this range. It is the cheapest way through a file that has none."""
+    piece, quote = bytearray(_PIECE), (dialect.quote or "\n").encode()
+    at = stream.seek(start)
+    while size := stream.readinto(piece):  # type: ignore[attr-defined]
+        if piece.find(quote, 0, size) >= 0:
+            return True
+        if piece.find(_LF, max(end - at, 0), size) >= 0:
+            break
+        at += size
+    return False
 
 
 def row_start(stream: IO[bytes], known: int, cut: int, dialect: Dialect, path: str, limit: int) -> int:
