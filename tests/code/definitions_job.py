@@ -15,7 +15,7 @@ import pickle
 import random
 import sys
 from random import random as draw
-from typing import Generic, NamedTuple, TypeVar
+from typing import Annotated, Generic, NamedTuple, TypeVar
 
 import msgspec
 import settings
@@ -51,7 +51,7 @@ class Visit:
 
 
 class Base(msgspec.Struct, tag=True, rename="camel", kw_only=True):
-    row_id: int = 0
+    row_id: Annotated[int, msgspec.Meta(ge=0)] = 0
 
 
 class Node(Base):

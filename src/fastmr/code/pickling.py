@@ -11,9 +11,11 @@ import sys
 import typing
 from collections.abc import Iterator
 from contextlib import suppress
-from functools import cache, cached_property, lru_cache
+from functools import cache, cached_property, lru_cache, partial
 from types import BuiltinFunctionType, CodeType, FunctionType, MemberDescriptorType, ModuleType
 from typing import IO, Any
+
+from msgspec import Meta
 
 from fastmr.code import definitions, modules, recipes
 from fastmr.code.walk import Walk, is_fastmrs
@@ -59,6 +61,8 @@ class Pickler(pickle.Pickler):
             return definitions.load_code, (marshal.dumps(thing, 2), lines, sys.implementation.cache_tag)
         if kind is cached_property:
             return kind, (thing.func,), {"attrname": thing.attrname}
+        if kind is Meta:
+            return partial(Meta, **recipes.constraints(thing)), ()
         if kind is typing.ForwardRef:
             return kind, (thing.__forward_arg__,)
         if kind.__module__ == "dataclasses" and kind.__name__ in _SENTINELS:

@@ -6,7 +6,7 @@ from functools import lru_cache
 from types import CellType, CodeType, FunctionType
 from typing import Any
 
-from msgspec import NODEFAULT, Struct
+from msgspec import NODEFAULT, Meta, Struct
 
 from fastmr.code.modules import nested
 
@@ -84,6 +84,11 @@ def struct_settings(kind: type) -> tuple[list[tuple[str, str, str, Any]], dict[s
 def _own_fields(kind: type[Struct]) -> set[str]:
     inherited = (name for base in kind.__bases__ for name in getattr(base, "__struct_fields__", ()))
     return set(kind.__struct_fields__).difference(inherited)
+
+
+def constraints(meta: Meta) -> dict[str, Any]:
+    """The arguments of a `msgspec.Meta`, which cannot be pickled."""
+    return dict(meta.__rich_repr__())
 
 
 def global_generator(value: object) -> tuple[str, str] | None:

@@ -15,6 +15,7 @@ from pickle import PickleBuffer
 from types import CodeType, FunctionType, ModuleType
 from typing import Any
 
+from msgspec import Meta
 from xxhash import xxh3_128_digest
 
 from fastmr._native.tables import plain_size
@@ -119,6 +120,8 @@ class Walk:
             return "cache", [value.__wrapped__]
         if recipes.is_dispatcher(value):
             return "dispatcher", [dict(value.registry)]
+        if kind is Meta:
+            return "constraints", [recipes.constraints(value)]
         if kind is FunctionType:
             return "function", self._function(value)
         if hasattr(kind, "_content_digest"):
