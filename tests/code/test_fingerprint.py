@@ -172,3 +172,11 @@ def test_objects_that_hold_sets_of_each_other_are_described_once_each():
     for vertex in graph:
         vertex.neighbours = set(graph)
     assert Walk().digest(graph) == Walk().digest(graph)
+
+
+def test_packing_a_job_does_not_change_it():
+    class Mapper:
+        def __call__(self, key, value):
+            yield key, value
+
+    assert identity(fastmr.Items([1]), Mapper()) == identity(fastmr.Items([1]), Mapper())

@@ -62,7 +62,10 @@ def _global_names(code: CodeType) -> frozenset[str]:
 
 def members(kind: type) -> dict[str, Any]:
     """What a class defines, without what Python and libraries note on it as it is used."""
-    return {name: member for name, member in vars(kind).items() if name not in _BOOKKEEPING}
+    found = {name: member for name, member in vars(kind).items() if name not in _BOOKKEEPING}
+    if not found.get("__annotations__", True):  # Asking a class for them gives it an empty dict.
+        del found["__annotations__"]
+    return found
 
 
 def struct_settings(kind: type) -> tuple[list[tuple[str, str, str, Any]], dict[str, Any]] | None:
