@@ -5,6 +5,7 @@
 #   make build      install fastmr into .venv, or recompile what changed in ext/
 #   make lint       ruff, cython-lint, mypy and import-linter
 #   make sanitize   the native tests under AddressSanitizer and UndefinedBehaviorSanitizer (Linux, gcc)
+#   make releases   build earlier releases from git history; run their examples, and resume their runs, on this one
 #   make wheel      an sdist, and a wheel built from it, in dist/
 #   make race       fastmr beside other engines; ARGS goes to benchmarks/race.py
 #   make clean      remove .venv and everything built
@@ -16,7 +17,7 @@ NATIVE := setup.py $(wildcard ext/fastmr/_native/*)
 SANITIZED := build/sanitize
 export PATH := $(CURDIR)/$(BIN):$(PATH)
 
-.PHONY: bench test build lint sanitize wheel race clean
+.PHONY: bench test build lint sanitize releases wheel race clean
 .PRECIOUS: .venv/group-%
 
 bench: build
@@ -40,6 +41,16 @@ sanitize: build .venv/group-test
 	LD_PRELOAD="$$($(CC) -print-file-name=libasan.so) $$($(CC) -print-file-name=libstdc++.so.6)" \
 	ASAN_OPTIONS=detect_leaks=0 UBSAN_OPTIONS=print_stacktrace=1 PYTHONMALLOC=malloc \
 	PYTHONPATH="$(CURDIR)/$(SANITIZED)/lib" $(BIN)/pytest -q --capture=sys -p no:cacheprovider tests/native
+
+releases: build .venv/group-test build/release-0.1.0
+	$(BIN)/pytest -q -rsfE tests/releases
+
+# Speed does not matter there.
+build/release-0.1.0: | .venv/group-build
+	rm -rf $@.new && mkdir -p $@.new
+	git archive f365a51 | tar -x -C $@.new
+	cd $@.new && CC=$(CURDIR)/.ci/unoptimized-cc $(CURDIR)/$(BIN)/python setup.py --quiet build_ext --inplace
+	mv $@.new $@
 
 wheel: .venv/group-build
 	rm -rf dist
