@@ -7,7 +7,7 @@
 #   make sanitize   the native tests under AddressSanitizer and UndefinedBehaviorSanitizer (Linux, gcc)
 #   make releases   build earlier releases from git history; run their examples, and resume their runs, on this one
 #   make wheel      an sdist, and a wheel built from it, in dist/
-#   make race       fastmr beside other engines; ARGS goes to benchmarks/race.py
+#   make race       fastmr beside other engines; ARGS goes to benchmarks/race.py and benchmarks/everyday.py
 #   make clean      remove .venv and everything built
 
 PYTHON ?= python3
@@ -58,6 +58,7 @@ wheel: .venv/group-build
 
 race: build .venv/group-peers
 	$(BIN)/python benchmarks/race.py $(ARGS)
+	$(BIN)/python benchmarks/everyday.py $(ARGS)
 
 clean:
 	rm -rf .venv build dist src/*.egg-info src/fastmr/_native/*.so

@@ -115,7 +115,7 @@ def wordcount_polars(setting):
 # Spark
 
 
-def _spark(setting):
+def spark_session(setting):
     os.environ["SPARK_LOCAL_IP"] = "127.0.0.1"
     os.environ["PYSPARK_PYTHON"] = sys.executable
     from pyspark.sql import SparkSession
@@ -132,11 +132,11 @@ def _spark(setting):
 
 
 def _spark_lines(setting):
-    return _spark(setting).sparkContext.textFile(",".join(setting.files))
+    return spark_session(setting).sparkContext.textFile(",".join(setting.files))
 
 
 def sort_spark(setting):
-    _spark(setting).read.text(setting.files).orderBy("value").write.text(setting.output)
+    spark_session(setting).read.text(setting.files).orderBy("value").write.text(setting.output)
 
 
 def wordcount_spark(setting):

@@ -26,3 +26,8 @@ def test_the_scale_experiments_print_their_tables(tmp_path):
     printed = run("scale.py", tmp_path, "memory", "workers", "files")
     assert all(heading in printed for heading in ("Peak memory", "Speed-up", "Most open files"))
     assert list(tmp_path.iterdir()) == []
+
+
+def test_the_everyday_jobs_agree_with_duckdb(tmp_path):
+    printed = run("everyday.py", tmp_path, "objects", "join", "--without", "spark", "dask", "--out", tmp_path)
+    assert [line.split()[1] for line in printed.splitlines()[2:]] == ["objects", "join"]

@@ -134,8 +134,14 @@ class Machine:
 
     def received(self):
         """The bytes that have arrived for this machine, not counting what its bridge passes on."""
+        return self._traffic()[0]
+
+    def sent(self):
+        return self._traffic()[8]
+
+    def _traffic(self):
         line = next(line for line in Path(f"/proc/{self.pid}/net/dev").read_text().splitlines() if "eth0:" in line)
-        return int(line.partition(":")[2].split()[0])
+        return [int(figure) for figure in line.partition(":")[2].split()]
 
     def leftovers(self):
         """What fastmr has left in the temporary folder."""

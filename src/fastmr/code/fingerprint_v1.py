@@ -191,6 +191,8 @@ class _Describer(pickle.Pickler):
             return value.__qualname__, home
         if isinstance(value, type):
             members = [(name, member) for name, member in vars(value).items() if name not in _BOOKKEEPING]
+            # Python adds empty annotations to a class when they are first asked for, as packing it has done.
+            members = [(name, member) for name, member in members if name != "__annotations__" or member]
             return value.__qualname__, value.__bases__, members
         names = sorted(set(_names(value.__code__)) & value.__globals__.keys())
         used = [value.__globals__[name] for name in names]
