@@ -35,10 +35,11 @@ INPUTS = {
 def answer(job, output):
     """Equal for equal rows, in any order."""
     parts = [str(part) for part in output.glob("part-*") if part.stat().st_size]
+    rows, text = f"read_parquet({parts})", f"read_csv({parts}, all_varchar=true, header=true)"
     pairs = f"read_csv({parts}, columns={{k: varchar, v: double}}, delim='\t', quote='', escape='', auto_detect=false)"
     query = {
-        "to-parquet": f"sum(hash(visitor, ts::bigint, path, bytes::bigint, ms::double, agent)) from read_parquet({parts})",
-        "join": f"sum(hash(visitor, ts, ms, agent, name, region)) from read_csv({parts}, all_varchar=true, header=true)",
+        "to-parquet": f"sum(hash(visitor, ts::bigint, path, bytes::bigint, ms::double, agent)) from {rows}",
+        "join": f"sum(hash(visitor, ts, ms, agent, name, region)) from {text}",
         "pagerank": f"round(sum(k::bigint * v), 2) from {pairs}",
     }.get(job, f"sum(hash(k, v)) from {pairs}")
     return duckdb.execute(f"set enable_progress_bar = false; select count(*), {query}").fetchall()

@@ -1,4 +1,6 @@
-"""One everyday job on one engine, as its users would write it: everyday_engines.py ENGINE JOB OUTPUT CORES MEMORY INPUT...
+"""One everyday job on one engine, as its users would write it.
+
+    everyday_engines.py ENGINE JOB OUTPUT CORES MEMORY INPUT...
 
 fastmr, Spark's RDDs and Dask's bags run the same Python on each record. Where the work is on whole tables, Spark and
 Dask use their data frames. All write rows without a header, or Parquet.
@@ -70,9 +72,10 @@ def on_fastmr(job, paths, output, cores, memory):
 
 def _pagerank_sql(size):
     """One step, from the views `ranks`, `edges` and `degrees`."""
-    return f"""select v, ({1 - DAMPING} + {DAMPING} * (select coalesce(sum(rank), 0) from ranks anti join degrees on v = a))
-        / {size} + {DAMPING} * coalesce(incoming, 0) as rank from ranks left join
-        (select b, sum(rank / degree) as incoming from edges join degrees using (a) join ranks on v = a group by b) on v = b"""
+    spare = "select coalesce(sum(rank), 0) from ranks anti join degrees on v = a"
+    shares = "select b, sum(rank / degree) as share from edges join degrees using (a) join ranks on v = a group by b"
+    rank = f"({1 - DAMPING} + {DAMPING} * ({spare})) / {size} + {DAMPING} * coalesce(share, 0)"
+    return f"select v, {rank} as rank from ranks left join ({shares}) on v = b"
 
 
 DEGREES = "select a, count(*) as degree from edges group by a"
@@ -117,7 +120,7 @@ def on_duckdb(job, paths, output, cores, _memory):
 
 
 def _row_job(job):
-    """For an engine of collections: the parser of a line, the mapper, and the function of a key's values, if not a sum."""
+    """For Spark and Dask: the parser of a line, the mapper, and the function of a key's values, if not a sum."""
     if job == "csv-sum":
         return (lambda line: {"visitor": (row := line.split(","))[0], "bytes": int(row[4])}), traffic, None
     return {

@@ -21,7 +21,8 @@ def make(name, folder, scale, text=None):
             shutil.copyfileobj(plain, packed, 1 << 20)
         return path
     users, items, vertices = (max(int(count * scale), 10) for count in (USERS, ITEMS, VERTICES))
-    events = f"""select 'user' || below(i, 1, 2, {users}) as visitor, 1700000000 + i * 604800 // {int(EVENTS * scale)} as ts,
+    events = f"""select 'user' || below(i, 1, 2, {users}) as visitor,
+        1700000000 + i * 604800 // {int(EVENTS * scale)} as ts,
         '/catalogue/' || below(i, 2, 4, 50000) as path, if(below(i, 3, 1, 20) = 0, 404, 200) as status,
         below(i, 4, 1, 100000) as bytes, below(i, 5, 1, 90000) / 100 as ms,
         'Browser/' || below(i, 6, 1, 30) || '.0 (X11; Linux x86_64)' as agent from range({int(EVENTS * scale)}) t(i)"""
@@ -33,7 +34,8 @@ def make(name, folder, scale, text=None):
             "format csv",
         ),
         "sales.parquet": (
-            f"select below(i, 1, 1, {items}) as item, below(i, 2, 1, 10000) as cents from range({int(SALES * scale)}) t(i)",
+            f"""select below(i, 1, 1, {items}) as item, below(i, 2, 1, 10000) as cents
+            from range({int(SALES * scale)}) t(i)""",
             "format parquet, row_group_size 1000000",
         ),
         "edges.txt": (
