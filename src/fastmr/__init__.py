@@ -13,6 +13,8 @@ if TYPE_CHECKING:
     from fastmr._native.partition import hash_key
     from fastmr.checking import check
     from fastmr.code.broadcast import Broadcast
+    from fastmr.dataset.dataset import Dataset
+    from fastmr.dataset.session import Session, read
     from fastmr.errors import Error, InputError, JobError, UsageError
     from fastmr.formats.base import Input, Output, Split
     from fastmr.formats.csv.input import Csv
@@ -36,6 +38,7 @@ _HOMES = {
     "Broadcast": "code.broadcast",
     "Csv": "formats.csv.input",
     "CsvOutput": "formats.csv.output",
+    "Dataset": "dataset.dataset",
     "Descending": "_native.keys",
     "Error": "errors",
     "Grep": "mappers",
@@ -56,6 +59,7 @@ _HOMES = {
     "RawOutput": "formats.raw",
     "Records": "formats.records",
     "Result": "result",
+    "Session": "dataset.session",
     "Split": "formats.base",
     "Text": "formats.text",
     "UsageError": "errors",
@@ -65,12 +69,14 @@ _HOMES = {
     "context": "task.context",
     "counter": "task.context",
     "hash_key": "_native.partition",
+    "read": "dataset.session",
 }
 
 __all__ = [
     "Broadcast",
     "Csv",
     "CsvOutput",
+    "Dataset",
     "Descending",
     "Error",
     "Grep",
@@ -91,6 +97,7 @@ __all__ = [
     "RawOutput",
     "Records",
     "Result",
+    "Session",
     "Split",
     "Text",
     "UsageError",
@@ -100,6 +107,7 @@ __all__ = [
     "context",
     "counter",
     "hash_key",
+    "read",
 ]
 
 

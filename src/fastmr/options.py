@@ -51,6 +51,8 @@ class Options(Struct, frozen=True, kw_only=True):
     """Seconds of silence after which a host counts as dead."""
     event_log: str = ""
     """A file for the coordinator's settings and events, as pickles."""
+    only_maps: slice = slice(None)
+    """The tasks that a round with no reducers runs."""
 
     @classmethod
     def parse(cls, given: Mapping[str, Any]) -> "Options":
@@ -205,4 +207,5 @@ _CHECKS: dict[str, Callable[[Any, str], Any]] = {
     "_command": lambda value, _: tuple(value),
     "_host_timeout": _seconds,
     "_event_log": _path,
+    "_only_maps": lambda value, _: value,
 }

@@ -11,6 +11,8 @@ from fastmr._native.streams cimport Sink, emit
 from fastmr._native.values cimport VALUE_SPELLING, Cursor, read_value, skip_value, write_value
 
 import builtins
+import operator
+from functools import partial, reduce
 
 from fastmr._native.heavy import describe
 from fastmr.errors import UsageError
@@ -32,12 +34,14 @@ cdef int _fold_numbers(Fold fold, Cursor cursor, Buffer* out) except -1:
 
 @cython.final
 cdef class Combiner(Sink):
-    """`function` is a user's combiner, or the built-in `sum`, `min` or `max`."""
+    """`function` is a user's combiner, the built-in `sum`, `min` or `max`, or `operator.add`: a sum with no zero."""
 
     def __init__(self, function, dumps):
         self.function, self.dumps = function, Pickling(dumps)
         if function is builtins.sum:
             self.fold = SUM
+        elif function is operator.add:
+            self.fold, self.function = SUM, partial(reduce, function)
         elif function is builtins.min or function is builtins.max:
             self.fold = MIN if function is builtins.min else MAX
 

@@ -1,6 +1,7 @@
 """What a run has in its output folder: its claim, and its journal with what earlier runs into that folder finished."""
 
 import os
+import shutil
 from collections.abc import Iterable, Iterator
 from contextlib import contextmanager
 from typing import Any
@@ -43,6 +44,8 @@ class RunRecord:
         self.read_parts: dict[str, str] = {}
         """The kept parts that the program has read, which go into the output: name -> staged name."""
         self.published = False
+        self.series: int | None = None
+        """How many rounds came before the current series, in a run that has those."""
         self._replaces: dict[str, Any] | None = None
         """The report of a run that release 0.1 finished, if this one has to repeat it."""
 
@@ -136,6 +139,16 @@ class RunRecord:
     def side_files(self) -> dict[str, str]:
         """Of the finished rounds: name -> staged name."""
         return {name: staged for each in self.log.rounds for name, staged in each.side.items()}
+
+    def hand_over(self, output: OutputCommitter) -> tuple[dict[str, str], str]:
+        """Stage the side outputs of the current series in a further output. Returns them, and its skipped records."""
+        rounds = [] if self.series is None else self.log.rounds[self.series :]
+        side = {name: staged for each in rounds for name, staged in each.side.items()}
+        for staged in side.values():
+            path = os.path.join(self.committer.destination.location, staged)
+            with open(path, "rb") as file, output.destination.create(staged) as copy:
+                shutil.copyfileobj(file, copy)
+        return side, "".join(each.skipped for each in rounds)
 
     def publish(
         self, files: dict[str, str], suffix: str, report: dict[str, Any], skipped: str, *, keeps_others: bool = False

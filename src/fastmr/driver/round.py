@@ -100,7 +100,7 @@ class DriverRound:
             self.number, plan.name, len(plan.maps), plan.reducers, plan.input_bytes, len(samples)
         )
         return ev.Planned(
-            maps=options.map_tasks or range(len(plan.maps)),
+            maps=options.map_tasks or range(len(plan.maps))[options.only_maps],
             reducers=0 if options.map_tasks else plan.reducers,
             samples=samples,
             inputs=[self._files_of(splits) for splits in plan.maps] if options.distributed else (),
@@ -278,8 +278,9 @@ class DriverRound:
         if self.last:
             self._record.publish(files, format.suffix, self.report, skipped, keeps_others=keeps_others)
         else:
-            output.move_into_place(files, format.suffix, keeps_others=keeps_others)
-            output.complete(self.report, skipped)
+            side, skipped_before = self._record.hand_over(output)
+            output.move_into_place(side | files, format.suffix, keeps_others=keeps_others)
+            output.complete(self.report, skipped_before + skipped)
             log.append(journal.Finished(self.entry, {}, skipped))
             output.release(keep=False)
 

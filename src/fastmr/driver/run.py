@@ -155,16 +155,22 @@ class Run:
                 self._record.committer.check_staged(self._record.side_files().values())
                 self._record.publish({}, "", self.monitor.report(self._record.log.rounds[-1].round) | {"files": []}, "")
 
+    def start_series(self) -> None:
+        """In a run with no output: the side outputs and skipped records of the rounds from here go to their `write`."""
+        self._record.series = len(self._record.log.rounds)
+
     def owns(self, result: object) -> bool:
         return isinstance(result, KeptResult) and result._run is self
 
-    def fetch(self, result: KeptResult) -> list[str]:
-        """Bring a kept round's parts to the driver. They stay until the run ends: a resumed program reads them too."""
+    def fetch(self, result: Result, *, hold: bool = True) -> list[str]:
+        """Bring a kept round's parts to the driver. Held, they stay to the end: a resumed program reads them too."""
+        assert isinstance(result, KeptResult)
         record, number = self._record, result._entry.number
         if self._closed:
             return list(result._parts)
         assert self._driver
-        self._read.append(result)
+        if hold:
+            self._read.append(result)
         if record.complete is not None:
             with self._explained():
                 self._recover_read_parts(result)
@@ -188,7 +194,7 @@ class Run:
         self, job: JobParts, input: Any, output: OutputCommitter | None, overrides: dict[str, Any]
     ) -> DriverRound:
         record, allowed = self._record, max(self.options.skip_bad_records - self._skipped, 0)
-        options = self.options.updated(overrides | {"skip_bad_records": allowed})
+        options = self.options.updated({"skip_bad_records": allowed} | overrides)
         sources = sources_of(job, input, self._as_input)
         listing = DriverListing(sources, distributed=options.distributed, named_hosts=bool(self._fleet.named))
         driver = self._driver = self._driver or self._open(
@@ -277,7 +283,7 @@ class Run:
                 f"The work up to round {rounds} is kept in {self.location}." if rounds else "The finished work is kept."
             )
             error.add_note(f"{kept} To continue from it, run again with resume=True (--resume).")
-        if self._output is None and any(each.side for each in record.log.rounds):
+        if self._output is None and record.series is None and any(each.side for each in record.log.rounds):
             log.warning("Side outputs were dropped, as the pipeline has no output folder.")
         refused = isinstance(error, UsageError) and record.log.resumes and not self._worked
         try:

@@ -67,6 +67,5 @@ def story(error: BaseException) -> str:
 
 
 def _is_engine(path: str) -> bool:
-    return (
-        path.startswith((os.path.join(_PACKAGE, "task"), os.path.join(_PACKAGE, "code"))) or "fastmr/_native/" in path
-    )
+    folders = tuple(os.path.join(_PACKAGE, name) for name in ("task", "code", "dataset"))
+    return path.startswith(folders) or "fastmr/_native/" in path

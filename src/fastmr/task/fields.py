@@ -23,10 +23,17 @@ class _Step(NamedTuple):
 
 
 def fields_read(mapper: Any) -> frozenset[str] | None:
-    """None if the mapper may need every field."""
-    place = 1
+    """None if the mapper may need every field. One with `_readers` passes the record to those functions alone."""
+    if not hasattr(type(mapper), "_readers"):
+        return _fields_of_argument(mapper, 1)
+    readers = mapper._readers()
+    found = [None] if readers is None else [_fields_of_argument(each, 0) for each in readers]
+    return None if None in found else frozenset(name for names in found for name in names or ())
+
+
+def _fields_of_argument(mapper: Any, place: int) -> frozenset[str] | None:
     if not isinstance(mapper, FunctionType):
-        place = 2
+        place += 1
         if isinstance(mapper, MethodType):
             mapper = mapper.__func__
         else:

@@ -138,7 +138,10 @@ class Reading(Work):
         else:
             if self._size >= _WORTH_SMOOTHING:
                 heap.smooth()
-            map_records(records, mapper, self.sink, self.guard)
+            if hasattr(type(mapper), "_map_records"):
+                mapper._map_records(records, self.guard)
+            else:
+                map_records(records, mapper, self.sink, self.guard)
 
     def _pour_pairs(self, records: PairRecords) -> None:
         """Only a pair that was decoded, and so is the current one, can fail by itself."""

@@ -78,6 +78,8 @@ def in_use(function: Any, sink: Sink) -> Iterator[None]:
 
     After a failure `teardown` still runs, to release what `setup` took. Its pairs and errors are then dropped.
     """
+    if hasattr(function, "_attach"):  # It gives its pairs to the sink itself.
+        function._attach(sink)
     if hasattr(function, "setup"):
         function.setup()
     try:

@@ -1,0 +1,124 @@
+"""Runs a dataset's rounds on one open `Run`."""
+
+from collections import Counter
+from collections.abc import Generator, Iterator, Mapping, MutableMapping
+from contextlib import closing
+from itertools import islice
+from typing import Any
+
+from fastmr._native.pairs import merge_pairs, read_pairs
+from fastmr.dataset.graph import Deferred, Read, Round, in_order
+from fastmr.dataset.groups import JOINED_PAIRS
+from fastmr.engine import Options, Run, temporary_folder
+from fastmr.job import Job, Mapped
+from fastmr.result import Result
+from fastmr.task.context import BUILT_IN_COUNTERS
+
+_ROUND_OPTIONS = ("reducers", "split_size", "skip_bad_records")
+_FIXED_SPLIT_SIZE = 4 << 20
+_JOINED_PAIRS_IN_A_TASK = 250_000
+
+
+class Execution:
+    """One result of one dataset. `given` are the user's options, and `cached` the session's cached rounds."""
+
+    def __init__(self, run: Run, given: Mapping[str, Any], cached: MutableMapping[Any, Result], last: Round) -> None:
+        self.run, self.cached, self._given = run, cached, given
+        self.options: Options = run.options.updated(given)
+        kinds = {step.kind for round in in_order(last) for step in round.steps()}
+        self.placed = self._is_random = not kinds.isdisjoint(("sample", "shuffle"))
+        """Whether a step, or one that may later follow a cache, needs the items' places."""
+        self.counters: Counter[str] = Counter()
+        """The user's, and the number of skipped records, over all rounds so far."""
+
+    def step(self, round: Round, *, placed: bool = False) -> Result:
+        """Run a round, after those that it needs, and keep its pairs on the hosts."""
+        before, self.placed = self.placed, self.placed or placed
+        try:
+            job, input, options = self._prepared(round)
+        finally:
+            self.placed = before
+        return self._counted(self.run.step(job, input, **options))
+
+    def write(self, round: Round, output: Any, output_format: Any) -> Result:
+        """With no `output`, it is the run's own."""
+        job, input, options = self._prepared(round)
+        options = {**self._given, **options, "output_format": output_format}
+        if output is None:
+            result = self.run.finish(job, input, **options)
+        else:
+            result = self.run.write(job, input, output, **options)
+        self._counted(result).counters.update(self.counters)
+        return result
+
+    def items(self, round: Round) -> Generator[Any, None, None]:
+        return self._values(self.step(round), round.merged)
+
+    def first_items(self, round: Round, count: int) -> list[Any]:
+        """Without a shuffle, the tasks run in ever larger groups, until there are enough items."""
+        if round.shuffle:
+            with closing(self.items(round)) as items:
+                return list(islice(items, count))
+        job, input, options = self._prepared(round)
+        found: list[Any] = []
+        tasks = slice(0, 1)
+        while True:
+            result = self._counted(self.run.step(job, input, **self._allowance(options), _only_maps=tasks))
+            with closing(self._values(result, merged=False)) as items:
+                found += islice(items, count - len(found))
+            if len(found) == count or result._part_count() < tasks.stop - tasks.start:
+                return found
+            tasks = slice(tasks.stop, 4 * tasks.stop + 1)
+
+    def _prepared(self, round: Round) -> tuple[Job, list[Mapped], dict[str, Any]]:
+        reads: list[Read] = []
+        input = []
+        counted = False
+        for branch in round.branches:
+            source = branch.source
+            for read in source.make(self) if isinstance(source, Deferred) else [source]:
+                assert isinstance(read, Read)
+                reads.append(read)
+                input.append(branch.mapped(read, self.placed))
+                counted |= not (read.layout.numbered or read.layout.kept)
+            counted |= branch.has_task_step() and self._is_random
+        options = {name: getattr(self.options, name) for name in _ROUND_OPTIONS}
+        if round.shuffle is None:
+            options["reducers"] = 0
+        if counted and self.placed:
+            options["split_size"] = _FIXED_SPLIT_SIZE
+        elif options["split_size"] is None:
+            options["split_size"] = _split_size_for_joins(reads)
+        return round.job(self.placed), input, self._allowance(options)
+
+    def _allowance(self, options: dict[str, Any]) -> dict[str, Any]:
+        return options | {"skip_bad_records": max(self.options.skip_bad_records - self.counters["skipped.records"], 0)}
+
+    def _counted(self, result: Result) -> Result:
+        for name, count in result.counters.items():
+            if name == "skipped.records" or not (name in BUILT_IN_COUNTERS or name.startswith("dataset.")):
+                self.counters[name] += count
+        return result
+
+    def _values(self, result: Result, merged: bool) -> Generator[Any, None, None]:
+        paths = self.run.fetch(result, hold=False)  # They last as long as `result`.
+        if not merged:
+            for path in paths:
+                yield from _values_of(read_pairs(open(path, "rb"), path))  # noqa: SIM115
+            return
+        with temporary_folder(self.options) as folder:
+            yield from _values_of(merge_pairs(paths, folder))
+
+
+def _values_of(records: Any) -> Iterator[Any]:
+    with closing(records):
+        for _, value in records:
+            yield value
+
+
+def _split_size_for_joins(reads: list[Read]) -> int | None:
+    """A few bytes of a join's blocks may stand for many items, so their size alone would give too few tasks."""
+    results = [read.input.counters for read in reads if isinstance(read.input, Result)]
+    tasks = min(sum(each.get(JOINED_PAIRS, 0) for each in results) // _JOINED_PAIRS_IN_A_TASK, 1024)
+    size = sum(each.get("output.bytes", 0) for each in results) // max(tasks, 1) + 1
+    return size if tasks > 1 and size < 1 << 20 and len(results) == len(reads) else None
