@@ -78,5 +78,7 @@ def has_other_rounds(plan: Plan) -> bool:
     """Whether the round belongs to a ready job that has been rebuilt since: `join`, `pagerank` or `components`."""
     program = plan.program
     functions = [*(source.mapper for source in program.sources), program.reducer, program.batch_reducer]
+    if not any(functions):
+        return plan.name == "components"
     modules = [str(getattr(getattr(each, "func", each), "__module__", "")) for each in functions]
     return plan.name not in _UNCHANGED_JOBS and any(module.startswith("fastmr.jobs.") for module in modules)

@@ -44,10 +44,15 @@ def table(paths: Any, **csv_settings: Any) -> fastmr.Input:
     if isinstance(paths, fastmr.Input):
         return paths
     kind = kind_of(paths)
-    partitions = not (isinstance(paths, str | os.PathLike) and os.path.isfile(paths))
+    one_file = isinstance(paths, str | os.PathLike) and os.path.isfile(paths)
+    partitions = not one_file and any("=" in os.path.dirname(name) for name in _names(fastmr.Text(paths)))
     if kind not in ("parquet", "jsonl"):
         return fastmr.Csv(paths, partitions=partitions, **csv_settings)
-    return (fastmr.Parquet if kind == "parquet" else fastmr.JsonLines)(paths, partitions=partitions)
+    return (
+        fastmr.Parquet(paths, partitions=not one_file)
+        if kind == "parquet"
+        else fastmr.JsonLines(paths, partitions=partitions)
+    )
 
 
 def holds_pairs(input: Any) -> bool:
