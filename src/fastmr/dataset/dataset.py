@@ -157,11 +157,16 @@ class Dataset:
 
     # Reuse.
 
-    def cache(self) -> "Dataset":
+    def cache(self, folder: str | os.PathLike[str] | None = None) -> "Dataset":
         """The same items, computed when first needed and then kept on the hosts.
 
         Outside a `Session`, workers and items stay for as long as the program holds this dataset or one made from it.
+        With a `folder`, what the item steps make of each input file is kept there, for later runs too.
         """
+        if folder is not None:
+            from fastmr.dataset.stored_cache import cached_in
+
+            return Dataset(cached_in(folder, self._branches), self._options, self._workers)
         return self._from(Cached(self._branches), self._workers or Workers(self._options))
 
     # Results.

@@ -179,7 +179,7 @@ class FileInput(FileOpener):
         if len(marked) > 1 and not self._in_store(file.path):
             with suppress(UnreadableInput), open_file(file.path) as stream:
                 version = version.examined(stream)
-        flags = {"alone": len(marked) == 1, "by_name": self._as_v1}
+        flags = {"alone": len(marked) == 1, "by_name": self._as_v1, "own_task": bool(self._choose)}
         flags["examined"] = len(marked) > 1 and marked[0].detail == RANGE and self._reachable(file.path)
         for split in marked:
             vars(split).update({name: True for name, value in flags.items() if value}, version=version)
