@@ -60,8 +60,9 @@ def test_every_format_reads_members(tmp_path, name):
     assert pairs_of(fastmr.Pairs(packed(a=write_part(tmp_path, "pairs", [(1, 2.5)]).read_bytes()))) == [(1, 2.5)]
     path = packed(a=b"\0", b_gz=gzip.compress(b"b"), c_zip=b"PK\3\4")
     expected = [(f"{path}/a", b"\0"), (f"{path}/b.gz", b"b"), (f"{path}/c.zip", b"PK\3\4")]
-    assert pairs_of(fastmr.WholeFiles(path)) == expected
+    assert pairs_of(fastmr.WholeFiles(path, members=True)) == expected
     assert values_of(fastmr.WholeFiles(path, decompress=False)) == [path.read_bytes()]
+    assert len(values_of(fastmr.WholeFiles(path))) == 1
 
 
 def test_a_job_sees_each_member_as_a_file(tmp_path):
@@ -85,7 +86,7 @@ def test_check_samples_archives_and_compressed_files(tmp_path):
 
 def test_a_document_is_one_whole_file_and_no_text(tmp_path):
     path = saved(tmp_path, "book.xlsx", zipped({"[Content_Types].xml": b"<a/>"}))
-    assert values_of(fastmr.WholeFiles(path)) == [path.read_bytes()]
+    assert values_of(fastmr.WholeFiles(path, members=True)) == [path.read_bytes()]
     with pytest.raises(fastmr.InputError, match="spreadsheet"):
         values_of(fastmr.Csv(path))
 
@@ -136,7 +137,7 @@ def test_damaged_bytes_give_the_right_lines_or_a_refusal(tmp_path, name):
 
 def test_a_run_of_release_0_1_keeps_its_splits_and_its_whole_archives(tmp_path):
     sizes = [len(saved(tmp_path, name, pack(MEMBERS)).read_bytes()) for name, pack in sorted(PACK.items())]
-    text, files = fastmr.Text(tmp_path), fastmr.WholeFiles(tmp_path / "a.zip")
+    text, files = fastmr.Text(tmp_path), fastmr.WholeFiles(tmp_path / "a.zip", members=True)
     state = text.__getstate__()
     text._split_as_v1()
     files._split_as_v1()

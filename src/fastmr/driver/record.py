@@ -86,12 +86,18 @@ class RunRecord:
                 self._start_afresh(options.overwrite, checked_later=bool(self.kept) and committer.has_partitions())
             elif self.complete.get("fastmr") != "0.1.0":
                 rounds = msgspec.convert(self.complete.get("rounds", []), list[Round])
-                self.log.rounds = [journal.Finished(round) for round in rounds if round.fingerprint]
+                self.log.rounds = [
+                    # Release 0.1 had one digest where there are now two.
+                    journal.Finished(round, v1="-" not in round.fingerprint)
+                    for round in rounds
+                    if round.fingerprint
+                ]
 
     def uses_v1(self, number: int) -> bool:
         """Whether release 0.1 planned this round, so that it has to be split in the same way."""
         if self.complete:
-            return self.complete.get("fastmr") == "0.1.0" and len(self.complete["rounds"]) == number == 1
+            marked = self.complete.get("split_as_v1") or (self.complete.get("fastmr") == "0.1.0" and number == 1)
+            return bool(marked) and len(self.complete["rounds"]) == number
         return bool(self.log.started and self.log.started.v1 and self.log.started.number == number)
 
     def finished_round(self, number: int, plan: Plan, last: bool) -> Round | None:
@@ -166,8 +172,9 @@ class RunRecord:
 
     def _is_complete(self, number: int, plan: Plan) -> bool:
         assert self.complete is not None
+        released = self.complete.get("fastmr") == "0.1.0"
         same_rounds = number == len(self.complete.get("rounds", ()))
-        return same_rounds and self.complete.get("fingerprint") == joined(plan.identity(self.uses_v1(number)))
+        return same_rounds and self.complete.get("fingerprint") == joined(plan.identity(released))
 
     def _is_same_job(self, report: dict[str, Any], plan: Plan) -> bool:
         from fastmr.driver import release_1

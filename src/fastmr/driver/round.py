@@ -271,8 +271,10 @@ class DriverRound:
         self.entry = self.entry or self._monitor.round_ended(log.counters(), **further)
         self.report = self._monitor.report(self.entry) | {
             "files": parts,
-            "fingerprint": joined(self.plan.identity(self._record.uses_v1(self.number))),
+            "fingerprint": joined(self.plan.identity()),
         }
+        if self._record.uses_v1(self.number):
+            self.report["split_as_v1"] = True
         if self._partition_by:
             self.report["partition_by"] = list(self._partition_by)
         if self.last:

@@ -1,22 +1,24 @@
 """Tells by their names what kind of files a ready job was given, and picks the format that reads them."""
 
 import os
+import re
 from collections.abc import Iterator
 from itertools import islice
 from typing import Any
 
 import fastmr
-from fastmr.formats.signatures import archive_of, codec_of
 
 KINDS = {"csv": "csv", "tsv": "csv", "jsonl": "jsonl", "ndjson": "jsonl", "json": "jsonl", "parquet": "parquet"}
 KINDS |= {"html": "html", "htm": "html"}
+SUFFIX = re.compile(r"\.(\w+?)(?:\.(?:gz|gzip|bgz|bz2|xz|zst|zstd|lz4|snappy|deflate))?$")
+ARCHIVES = ("zip", "tar", "tgz", "tbz2", "txz", "tzst")
 MEMBERS = 10
 """Of an archive, that stand for the rest."""
 
 
 def kind_of(paths: Any) -> str:
     """One of the values of `KINDS`, or "text". All the files must be of one kind."""
-    examples = {_kind(path): path for path in _names(fastmr.Text(paths))}
+    examples = {KINDS.get(_suffix(path), "text"): path for path in _names(paths)}
     if len(examples) > 1:
         raise fastmr.InputError(
             f"{' and '.join(examples.values())} are different kinds of file. Name one kind, as with '*.csv'."
@@ -24,19 +26,20 @@ def kind_of(paths: Any) -> str:
     return next(iter(examples), "text")
 
 
-def _names(files: fastmr.Text) -> Iterator[str]:
-    looked = False
-    for file in files._list():
-        if not archive_of(file.path):
-            yield file.path
-        elif not looked:
-            looked = True
-            yield from (member.path for member in islice(files._parts(fastmr.Split(file.path)), MEMBERS))
+def _files(paths: Any) -> Iterator[str]:
+    return (split.path for split in fastmr.WholeFiles(paths, decompress=False, max_record_size=1 << 62).splits(1))
 
 
-def _kind(path: str) -> str:
-    name = os.path.splitext(path)[0] if codec_of(path) else path
-    return KINDS.get(os.path.splitext(name)[1][1:].lower(), "text")
+def _names(paths: Any) -> Iterator[str]:
+    files = list(_files(paths))
+    yield from (path for path in files if _suffix(path) not in ARCHIVES)
+    if any(_suffix(path) in ARCHIVES for path in files):
+        yield from islice(fastmr.WholeFiles(paths, members=True).member_names(), MEMBERS)
+
+
+def _suffix(path: str) -> str:
+    """Without that of a codec."""
+    return found[1] if (found := SUFFIX.search(path.lower())) else ""
 
 
 def table(paths: Any, **csv_settings: Any) -> fastmr.Input:
@@ -45,7 +48,7 @@ def table(paths: Any, **csv_settings: Any) -> fastmr.Input:
         return paths
     kind = kind_of(paths)
     one_file = isinstance(paths, str | os.PathLike) and os.path.isfile(paths)
-    partitions = not one_file and any("=" in os.path.dirname(name) for name in _names(fastmr.Text(paths)))
+    partitions = not one_file and any("=" in os.path.dirname(name) for name in _files(paths))
     if kind not in ("parquet", "jsonl"):
         return fastmr.Csv(paths, partitions=partitions, **csv_settings)
     return (
@@ -60,3 +63,7 @@ def holds_pairs(input: Any) -> bool:
     if isinstance(input, fastmr.Result):
         return all("pairs" in name.split(".") for name in input.report["files"])  # `files` would fetch a round's parts.
     return isinstance(input, fastmr.Pairs)
+
+
+def holds_archives(paths: Any) -> bool:
+    return any(_suffix(path) in ARCHIVES for path in _files(paths))

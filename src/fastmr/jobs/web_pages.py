@@ -5,7 +5,7 @@ from html.parser import HTMLParser
 from typing import Any
 
 import fastmr
-from fastmr.jobs.file_kinds import kind_of, table
+from fastmr.jobs.file_kinds import holds_archives, kind_of, table
 
 CONTENT_COLUMNS = ("html", "text", "content", "body")
 ANOTHER_PAGE = re.compile(r"\rhttps?://[^\s]+\t")
@@ -17,7 +17,7 @@ def pages(paths: Any) -> fastmr.Input:
         return paths
     kind = kind_of(paths)
     if kind == "html":
-        return fastmr.WholeFiles(paths)
+        return fastmr.WholeFiles(paths, members=holds_archives(paths))
     return fastmr.Text(paths) if kind == "text" else table(paths)
 
 
