@@ -79,7 +79,7 @@ def _watch(usage, ended):
         usage.processes = max(usage.processes, len(tree))
 
 
-def argument_parser(description, choices):
+def argument_parser(description, choices, size="1GB"):
     """A parser for which of `choices` to run, `--size`, `--runs`, `--workers`, `--text` and `--folder`."""
 
     def choice(name):
@@ -90,7 +90,7 @@ def argument_parser(description, choices):
     parser = argparse.ArgumentParser(description=description, formatter_class=argparse.RawDescriptionHelpFormatter)
     parser.add_argument("names", nargs="*", type=choice, metavar="NAME", help=f"of {', '.join(choices)} (default: all)")
     parser.add_argument(
-        "--size", type=partial(parse_size, base=1000), default="1GB", help="the base size (default: 1GB)"
+        "--size", type=partial(parse_size, base=1000), default=size, help=f"the base size (default: {size})"
     )
     parser.add_argument("--runs", type=int, default=3, help="report the median of this many runs (default: 3)")
     parser.add_argument("--workers", type=int, default=2, help="cores for every engine (default: 2)")
