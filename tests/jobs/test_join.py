@@ -191,11 +191,12 @@ def test_the_key_index_agrees_with_a_dict(crowded):
     chance = random.Random(crowded)
     texts = ["".join(chance.choices("a\0é", k=chance.randrange(30))) for _ in range(3000)]
     texts += [start + "x" * 70 for start in ("a", "b" if crowded else "bb")]
-    for pool in texts, [*range(-1000, 1000), 2**63 - 1, -(2**63)], [""], [None]:
+    short = [text for text in texts if len(text.encode()) <= 12]
+    for pool in texts, short, [*range(-1000, 1000), 2**63 - 1, -(2**63)], [""], [None]:
         known = [None, *pool[::2], *pool[-2:]]
         index = key_index.KeyIndex(pa.array(known, pa.array(pool[:1]).type if pool[0] is not None else pa.string()))
         assert pool is not texts or (index.hashes is None) == crowded
-        asked = pa.array(["x" * 70 if pool is texts else None, None, *pool], index.keys.type)[1:]
+        asked = pa.array([None, None, *pool, *(texts if pool is short else ())], index.keys.type)[1:]
         assert index.find(asked).tolist() == [index.numbers.get(key, -1) for key in asked.to_pylist()]
         assert set(index.numbers) == set(known) - {None}
 
@@ -217,12 +218,13 @@ def test_unusual_arrow_types_pass_through(join, tmp_path, reducers):
 
 @pytest.mark.parametrize("kind", ["csv", "jsonl", "parquet"])
 @pytest.mark.parametrize("on", ["id", "year"])
-def test_partition_folders_are_columns(join, write, tmp_path, kind, on):
+@pytest.mark.parametrize("reducers", [None, 1])
+def test_partition_folders_are_columns(join, write, tmp_path, kind, on, reducers):
     for year in 2023, 2024:
         (tmp_path / f"left/year={year}").mkdir(parents=True)
-        save(tmp_path / f"left/year={year}/rows.{kind}", [{"id": str(year - 2022)}])
+        save(tmp_path / f"left/year={year}/rows.{kind}", [{"id": str(year - 2022)}] * (1 if year == 2024 else 50))
     right = write("right.csv", f"{on},x\n{2024 if on == 'year' else 2},a\n")
-    assert load(join(tmp_path / "left", right, on=on)) == [{"id": "2", "year": "2024", "x": "a"}]
+    assert load(join(tmp_path / "left", right, on=on, reducers=reducers)) == [{"id": "2", "year": "2024", "x": "a"}]
 
 
 @pytest.mark.parametrize("copies", [1, 200])

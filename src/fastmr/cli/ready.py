@@ -73,7 +73,8 @@ def join(parser: Parser) -> None:
     parser.add_argument("--strip", action="store_true", help="drop the spaces around the fields of a CSV file")
     _add_encoding(parser)
     with _parsed(parser, rounds=True) as (args, paths, options):
-        left, right = (table(path, **_given(args, "delimiter", "skip_rows", "strip", "encoding")) for path in paths)
+        settings = _given(args, "delimiter", "skip_rows", "strip", "encoding")
+        left, right = (table(path, **settings) if settings else path for path in paths)
         jobs.join(left, right, args.output, **_given(args, "on", "right_on", "how"), **options)
 
 

@@ -172,7 +172,9 @@ def small_table(pipeline: fastmr.Pipeline, joining: Joining, side: int, rows: An
     return SmallTable([piece for _, piece in pairs], batched) if len({types for types, _ in pairs}) == 1 else None
 
 
-def lookup_inputs(pipeline: fastmr.Pipeline, joining: Joining, tables: tuple[Any, Any]) -> list[fastmr.Mapped] | None:
+def lookup_inputs(
+    pipeline: fastmr.Pipeline, joining: Joining, paths: tuple[Any, Any], tables: tuple[Any, Any]
+) -> list[fastmr.Mapped] | None:
     """The input of a round without reducers that writes the join; or None if neither table is small."""
     sizes = list(map(stored_size, tables))
     small, large = (RIGHT, LEFT) if sizes[RIGHT] <= sizes[LEFT] else (LEFT, RIGHT)
@@ -181,7 +183,8 @@ def lookup_inputs(pipeline: fastmr.Pipeline, joining: Joining, tables: tuple[Any
     if (table := small_table(pipeline, joining, small, tables[small])) is None:
         return None
     shared = joining, large, fastmr.Broadcast(table)
-    found = pipeline.step(fastmr.Job(name="keys"), FindKeys(*shared).mapping(tables[large]), reducers=0)
+    keys = joining.tables[large].key_column(paths[large], tables[large])
+    found = pipeline.step(fastmr.Job(name="keys"), FindKeys(*shared).mapping(keys), reducers=0)
     bits: Any = 0
     for _, bitmap in pipeline.read(found):
         bits |= np.frombuffer(bitmap, np.uint8)

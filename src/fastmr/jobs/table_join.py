@@ -29,7 +29,7 @@ def join(
         right_rows, right_table = Table.open(right, right_on or on, pipeline)
         joining, tables = Joining((left_table, right_table), KEPT[how]), (left_rows, right_rows)
         rows = row_format(output_format, left_rows, joining.names)
-        if inputs := None if must_shuffle else lookup_inputs(pipeline, joining, tables):
+        if inputs := None if must_shuffle else lookup_inputs(pipeline, joining, (left, right), tables):
             result = pipeline.finish(fastmr.Job(name="join"), inputs, output_format=rows, reducers=0)
         else:
             result = pipeline.finish(*shuffle_job(joining, tables), output_format=rows)

@@ -40,6 +40,10 @@ class Table:
     def __post_init__(self) -> None:
         self._known = set(self.names)
 
+    def key_column(self, paths: Any, rows: Any) -> Any:
+        """The input `rows`, which `open` gave for `paths`, with only the join column where that can be had."""
+        return type(rows)(paths, columns=[self.names[self.on]]) if self.has_columns and rows is not paths else rows
+
     def keyed_row(self, record: Any, as_text: bool) -> tuple[Any, Row]:
         if not isinstance(record, dict):
             raise fastmr.InputError(f"A table's row must be an object with named columns, not {repr(record)[:100]}.")
