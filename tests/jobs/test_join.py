@@ -2,6 +2,8 @@ import csv
 import json
 import random
 import sqlite3
+import subprocess
+import sys
 import tracemalloc
 from collections import Counter
 from datetime import date
@@ -242,3 +244,10 @@ def test_a_bad_row_is_skipped_once(join, write):
     large = write("large.csv", "id,n\n1,2,3\n" + "1,2\n" * 100)
     result = join(large, write("small.csv", "id,x\n1,a\n"), on="id", skip_bad_records=1)
     assert (result.counters["output.records"], result.counters["skipped.records"]) == (100, 1)
+
+
+def test_the_command_leaves_the_spaces_after_commas_to_the_reader(write, tmp_path):
+    tables = write("l.csv", "id, a\n1, x\n"), write("r.csv", "id, b\n1, y\n")
+    command = [sys.executable, "-m", "fastmr", "join", *tables, "--on", "id", "-o", tmp_path / "out", "--inline"]
+    subprocess.run(command, check=True)
+    assert (tmp_path / "out/part-00000.csv").read_text() == "id,a,b\n1,x,y\n"

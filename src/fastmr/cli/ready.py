@@ -70,7 +70,7 @@ def join(parser: Parser) -> None:
     parser.add_argument("--how", metavar="KIND", help="inner, left, right or outer (default: inner)")
     parser.add_argument("--delimiter", metavar="CHAR", help="between the fields of a CSV file")
     parser.add_argument("--skip-rows", type=int, metavar="N", help="lines above the header of a CSV file")
-    parser.add_argument("--strip", action="store_true", help="drop the spaces around the fields of a CSV file")
+    parser.add_argument("--strip", action="store_true", default=None, help="drop the spaces around CSV fields")
     _add_encoding(parser)
     with _parsed(parser, rounds=True) as (args, paths, options):
         settings = _given(args, "delimiter", "skip_rows", "strip", "encoding")
