@@ -38,7 +38,7 @@ _UNREAD_STARTS = tuple(_UNREAD)
 _CONVERT = "not text. Convert it to Parquet, CSV or JSON Lines"
 _NOT_TEXT = {
     rb"PAR1\x15": "Parquet. Read it with fastmr.Parquet (--input-format parquet)",
-    rb"fastmrP\x01": "in the pairs format. Read it with fastmr.Pairs (--input-format pairs)",
+    rb"fastmrP[\x01-\x08]": "in the pairs format. Read it with fastmr.Pairs (--input-format pairs)",
     rb"\x5d\0\0.\0|\x5d\0\0\0[\x01-\x04]": f"LZMA data, {_UNPACK}",
     rb"ORC[\0-\x08\x11].*\0": f"ORC, {_CONVERT}",
     rb"Obj\x01": f"Avro, {_CONVERT}",

@@ -10,8 +10,8 @@ import fastmr
 
 KINDS = {"csv": "csv", "tsv": "csv", "jsonl": "jsonl", "ndjson": "jsonl", "json": "jsonl", "parquet": "parquet"}
 KINDS |= {"html": "html", "htm": "html"}
-SUFFIX = re.compile(r"\.(\w+?)(?:\.(?:gz|gzip|bgz|bz2|xz|zst|zstd|lz4|snappy|deflate))?$")
-ARCHIVES = ("zip", "tar", "tgz", "tbz2", "txz", "tzst")
+SUFFIX = re.compile(r"\.(\w+?)(?:\.(?:gz|gzip|bgz|bgzf|bzip2|bz2|xz|zst|zstd|lz4|snappy|deflate))?$")
+ARCHIVES = ("zip", "tar", "tgz", "tbz", "tbz2", "txz", "tzst")
 MEMBERS = 10
 """Of an archive, that stand for the rest."""
 
@@ -27,7 +27,7 @@ def kind_of(paths: Any) -> str:
 
 
 def _files(paths: Any) -> Iterator[str]:
-    return (split.path for split in fastmr.WholeFiles(paths, decompress=False, max_record_size=1 << 62).splits(1))
+    return (split.path for split in fastmr.WholeFiles(paths, decompress=False, max_record_size="1000TB").splits(1))
 
 
 def _names(paths: Any) -> Iterator[str]:
