@@ -209,6 +209,12 @@ def test_another_process_can_start_at_any_block(tmp_path):
     assert subprocess.check_output([sys.executable, "-c", code], text=True) == "True OK True\n"
 
 
+def test_a_large_class_is_a_small_part_of_the_file(tmp_path):
+    large = make_dataclass("Large", ["text"], namespace={"table": random.Random(1).randbytes(100_000)})
+    engine = Engine(tmp_path, lambda key, value: [(key, large("x" * 1000)) for key in range(2000)]).run([(0, 0)])
+    assert 2_100_000 < Path(engine.files[0]).stat().st_size < 2_700_000
+
+
 def test_a_class_that_has_changed_is_built_by_the_names_of_its_fields(monkeypatch):
     data = stored([(1, Visit("/", 2))])
     monkeypatch.setitem(globals(), "Visit", make_dataclass("Visit", ["ms", "path", ("more", int, 7)]))
@@ -234,7 +240,7 @@ def test_an_inline_job_does_not_change_the_classes_of_a_reader_that_is_under_way
     class Local:
         number: int
 
-    job = Job(lambda key, number: [(key, Local(number))])
+    job = Job(lambda key, number: [(key, Local(number))], lambda key, values: [(key, next(values))])
     for _, value in job.collect(Items([1, 2, 3]), inline=True):
         assert type(value) is Local
         job.run(Items([4]), tmp_path / "out", output_format="pairs", overwrite=True, inline=True)

@@ -4,12 +4,26 @@ cimport cython
 from libc.stdint cimport uint8_t
 from libc.stdlib cimport free
 
-from fastmr._native.buffer cimport SLACK, Buffer, Record, bytes_data, bytes_size, load_prefix, read_record, reserve
+from fastmr._native.buffer cimport (
+    SLACK,
+    Buffer,
+    Record,
+    bytes_data,
+    bytes_size,
+    load_prefix,
+    prefetch,
+    read_record,
+    reserve,
+)
 from fastmr._native.classes cimport define
 from fastmr._native.radix cimport Entry, sort_entries
 from fastmr._native.streams cimport Run
 
 from fastmr.errors import CorruptError
+
+
+cdef enum:
+    AHEAD = 8
 
 
 @cython.final
@@ -49,7 +63,11 @@ cdef class Resorted(Run):
     cdef int advance(self) except -1:
         if self.given == self.count:
             return 0
-        read_record(bytes_data(self.records) + (<Entry*>self.entries.data)[self.given].offset, &self.record)
+        cdef const Entry* entries = <Entry*>self.entries.data
+        cdef const uint8_t* ahead = bytes_data(self.records) + entries[min(self.given + AHEAD, self.count - 1)].offset
+        prefetch(ahead)
+        prefetch(ahead + 64)
+        read_record(bytes_data(self.records) + entries[self.given].offset, &self.record)
         self.given += 1
         return 1
 

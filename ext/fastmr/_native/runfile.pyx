@@ -122,7 +122,8 @@ cdef class BlockWriter:
                 self.out.size = write_header(reserve(&self.out, MAX_HEADER), 0, size, 0) - self.out.data
                 append(&self.out, cursor.at - ID_SIZE, ID_SIZE)
                 append(&self.out, bytes_data(definition), bytes_size(definition))
-        self.block_limit += self.out.size - start
+        # Where every block states it, a large class gets a large block, and so takes a fifth of the file at most.
+        self.block_limit += (self.out.size - start) * (1 if self.offsets is None else 5)
         return 0
 
     cdef int seal(self, bint last) except -1:
