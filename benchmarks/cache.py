@@ -46,7 +46,7 @@ def answer(folder):
 
 def main():
     parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("--lines", type=int, default=30_000, help="in each file (default: 30,000)")
+    parser.add_argument("--lines", type=int, default=20_000, help="in each file (default: 20,000)")
     parser.add_argument("--runs", type=int, default=3, help="report the median of this many runs (default: 3)")
     parser.add_argument("--workers", type=int, default=2, help="slots (default: 2)")
     parser.add_argument("--folder", type=Path, help="where to put the data (default: the temporary folder)")
