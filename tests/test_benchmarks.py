@@ -31,3 +31,8 @@ def test_the_scale_experiments_print_their_tables(tmp_path):
 def test_the_everyday_jobs_agree_with_duckdb(tmp_path):
     printed = run("everyday.py", tmp_path, "objects", "join", "--without", "spark", "dask", "--out", tmp_path)
     assert [line.split()[1] for line in printed.splitlines()[2:]] == ["objects", "join"]
+
+
+def test_the_cache_benchmark_prints_its_share(tmp_path):
+    command = [sys.executable, ROOT / "benchmarks/cache.py", "--lines", "20", "--runs", "1", "--folder", tmp_path]
+    assert "of a full one" in subprocess.run(command, capture_output=True, text=True, check=True).stdout

@@ -193,6 +193,8 @@ def test_a_run_that_dies_while_publishing(tmp_path, monkeypatch, moves):
     else:
         with pytest.raises(fastmr.UsageError, match=r"interrupted while it replaced .*day=b"):
             write(rows_of("d"), out, overwrite="partitions")
+        with pytest.raises(fastmr.InputError, match="has not finished"):
+            read(fastmr.JsonLines(out))
         write(rows_of("bc", "new"), out, overwrite="partitions")
     assert [row["text"] for row in read(fastmr.JsonLines(out))] == ["new0", "new1", "old0"]
     assert sorted(os.listdir(out)) == ["_SUCCESS", "_report.json", "day=a", "day=b", "day=c"]

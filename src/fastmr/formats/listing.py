@@ -17,6 +17,7 @@ from fastmr.formats.stores import Disk, Entry, Store, explained, public_name, st
 
 SUCCESS = "_SUCCESS"
 STAGING = "_temporary"
+_UNFINISHED = (STAGING, "_replacing.txt")
 _HIDDEN = ("_", ".")
 _WILDCARD = re.compile(r"[*?[]")
 _BOOKKEEPING = re.compile(
@@ -119,9 +120,9 @@ def _files(place: Disk | Store, entry: Entry, hidden: list[str]) -> Iterator[Fil
     elif entry.kind == "folder":
         children = _children(place, entry.path)
         _refuse_table(place, entry.path, named := dict(children))
-        if STAGING in named and SUCCESS not in named:
+        if SUCCESS not in named and (sign := next(filter(named.get, _UNFINISHED), None)):
             raise InputError(
-                f"{entry.path} is the output of a job that has not finished: it has {STAGING} and no {SUCCESS}. "
+                f"{entry.path} is the output of a job that has not finished: it has {sign} and no {SUCCESS}. "
                 "Let that job finish, or name the files that you want."
             )
         for name, child in children:
