@@ -85,20 +85,14 @@ def random_step(chance, other, others):
     )
 
 
-@pytest.fixture(scope="module")
-def session():
-    with fastmr.Session(inline=True, memory="64KB") as session:
-        yield session
-
-
 @pytest.mark.parametrize("seed", range(40))
-def test_a_random_chain_equals_the_same_steps_on_a_list(session, tmp_path, seed):
+def test_a_random_chain_equals_the_same_steps_on_a_list(inline, tmp_path, seed):
     chance = random.Random(seed)
     items, others = ([chance.randrange(1000) for _ in range(chance.choice([0, 1, 90, 400, 400]))] for _ in range(2))
     (tmp_path / "in.txt").write_text("".join(f"{n}\n" for n in items))
     options = {"split_size": chance.choice([700, 5000]), "reducers": chance.choice([1, 2, 3])}
-    dataset = session.read(tmp_path / "in.txt", **options).map(int)
-    other = session.read(fastmr.Items(others, per_task=250))
+    dataset = inline.read(tmp_path / "in.txt", **options).map(int)
+    other = inline.read(fastmr.Items(others, per_task=250))
     for _ in range(chance.randint(1, 4)):
         on_dataset, on_list = random_step(chance, other, others)
         dataset, items = on_dataset(dataset), on_list(items)

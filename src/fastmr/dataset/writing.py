@@ -88,8 +88,8 @@ class _AsRow:
 
 
 def _as_dict(item: Any) -> dict[Any, Any]:
-    if isinstance(item, Mapping):
-        return dict(item)
+    if isinstance(row := _as_object(item), Mapping):
+        return dict(row)
     if not isinstance(item, tuple):
         return {"value": item}
     if len(item) == 2:
