@@ -116,7 +116,11 @@ def example(name, input, args):
             row += ["", ""]
             continue
         usage, answer = once(f"{name}_{peer}", input, args)
-        same = np.allclose(*map(np.loadtxt, (answer, expected))) if name == "kmeans" else sorted(answer) == sorted(expected)
+        same = (
+            np.allclose(*map(np.loadtxt, (answer, expected)))
+            if name == "kmeans"
+            else sorted(answer) == sorted(expected)
+        )
         assert same, f"{name}: the answer of {peer} differs"
         row += [f"{usage.seconds:.2f} ({usage.cpu_seconds:.2f})", f"{usage.seconds / seconds:.1f}"]
     remove(input)

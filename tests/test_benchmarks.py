@@ -36,3 +36,7 @@ def test_the_everyday_jobs_agree_with_duckdb(tmp_path):
 def test_the_cache_benchmark_prints_its_share(tmp_path):
     command = [sys.executable, ROOT / "benchmarks/cache.py", "--lines", "20", "--runs", "1", "--folder", tmp_path]
     assert "of a full one" in subprocess.run(command, capture_output=True, text=True, check=True).stdout
+
+
+def test_a_chain_gives_what_its_job_gives_in_the_dataset_benchmark(tmp_path):
+    assert "| jsonl |" in run("datasets.py", tmp_path, "chains")

@@ -121,6 +121,7 @@ def test_an_error_names_the_step_and_the_users_line(items, chain, words):
     message = str(raised.value)
     assert [word for word in [*words, f"({__file__}, line"] if word not in message] == []
     assert message.count("In the step") == 1
+    assert "fastmr/task" not in message
 
 
 @pytest.mark.parametrize(

@@ -1,5 +1,6 @@
 """Runs a dataset's rounds on one open `Run`."""
 
+import os
 from collections import Counter
 from collections.abc import Generator, Iterator, Mapping, MutableMapping
 from contextlib import closing
@@ -10,6 +11,7 @@ from fastmr._native.pairs import merge_pairs, read_pairs
 from fastmr.dataset.graph import Deferred, Read, Round, in_order
 from fastmr.dataset.groups import JOINED_PAIRS
 from fastmr.engine import Options, Run, temporary_folder
+from fastmr.errors import UsageError
 from fastmr.job import Job, Mapped
 from fastmr.result import Result
 from fastmr.task.context import BUILT_IN_COUNTERS
@@ -104,6 +106,8 @@ class Execution:
         paths = self.run.fetch(result, hold=False)  # They last as long as `result`.
         if not merged:
             for path in paths:
+                if not os.path.exists(path):
+                    raise UsageError("The items are gone with their session. Iterate over them inside the `with`.")
                 yield from _values_of(read_pairs(open(path, "rb"), path))  # noqa: SIM115
             return
         with temporary_folder(self.options) as folder:

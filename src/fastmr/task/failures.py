@@ -58,7 +58,7 @@ def story(error: BaseException) -> str:
     frames = [frame for frame in account.stack if not _is_engine(frame.filename)]
     if isinstance(error, Error) and not frames:
         return str(error)
-    if frames or isinstance(error, SystemExit):
+    if frames or isinstance(error, SystemExit) or hasattr(error, "__notes__"):  # A note says where it happened.
         account.stack = traceback.StackSummary.from_list(frames)
     text = "".join(account.format()).rstrip()
     if isinstance(error, SystemExit):
