@@ -27,7 +27,7 @@ def test_a_session_keeps_its_workers_and_caches_through_a_failure(tmp_path):
         assert (numbers.reduce(operator.add), numbers.top(1), list(numbers)) == (6, [3], [0, 1, 2, 3])
         assert (tmp_path / "calls").read_text() == "...."
         unread = iter(numbers)
-    assert [path for path in (tmp_path / "scratch").rglob("part-*")] == []
+    assert list((tmp_path / "scratch").rglob("part-*")) == []
     with pytest.raises(fastmr.UsageError, match="closed"):
         numbers.count()
     with pytest.raises(fastmr.UsageError, match="gone with their session"):

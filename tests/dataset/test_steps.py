@@ -57,10 +57,24 @@ def test_the_product_of_a_hot_key_is_shared_among_tasks(items):
     assert max(counts) < 1100**2 / 2
 
 
+@pytest.mark.parametrize("step", [lambda d: d.reduce_by_key(min), lambda d: d.sort()])
+def test_ordering_runs_a_task_step_once(items, tmp_path, step):
+    def noted(numbers):
+        with open(tmp_path / "calls", "a") as file:
+            file.write(".")
+        return ((-n, n) for n in numbers)
+
+    ordered = step(items(range(300), 100, reducers=3).map_partitions(noted))
+    assert ordered.map(lambda pair: [pair[1]]).reduce(operator.add) == list(reversed(range(300)))
+    assert (tmp_path / "calls").read_text() == "..."
+
+
 def test_equal_sort_keys_are_shared_among_reducers(items, tmp_path):
-    result = items(range(400), 100).sort(lambda n: 0).write(tmp_path / "out", reducers=2)
+    numbers = items(range(400)).map(lambda n: (n, bytes(1000))).cache().map(operator.itemgetter(0))
+    result = numbers.sort(lambda n: 0).write(tmp_path / "out", reducers=2, split_size=40_000)
     parts = [list(map(int, (tmp_path / part).read_text().split())) for part in result.files]
-    assert parts == [list(range(200)), list(range(200, 400))]
+    assert parts[0] + parts[1] == list(range(400))
+    assert 100 < len(parts[0]) < 300
     assert items([[2, 1], [1, [3]], [1, [2]]]).sort().collect() == [[1, [2]], [1, [3]], [2, 1]]
 
 

@@ -5,7 +5,6 @@ An item travels with its place: 64 bits that follow from where it stands in the 
 """
 
 cimport cython
-from cpython.list cimport PyList_GET_ITEM
 from cpython.tuple cimport PyTuple_GET_ITEM, PyTuple_GET_SIZE
 from libc.stdint cimport int64_t, uint64_t
 
@@ -22,6 +21,18 @@ from xxhash import xxh3_64_intdigest
 from fastmr._native.keys import Descending, encode_key
 from fastmr.errors import UsageError
 
+
+cdef extern from *:
+    """
+    static inline PyObject* call_with(PyObject* function, PyObject* item) {
+        PyObject* arguments[2] = {NULL, item};
+        size_t count = 1 | PY_VECTORCALL_ARGUMENTS_OFFSET;
+        if (PyFunction_Check(function))
+            return ((PyFunctionObject*)function)->vectorcall(function, arguments + 1, count, NULL);
+        return PyObject_Vectorcall(function, arguments + 1, count, NULL);
+    }
+    """
+    object call_with(object function, object item)
 
 cdef enum Kind:
     MAP, FILTER, FLAT_MAP, MAP_VALUES, SAMPLE, UNION, TAKE
@@ -285,11 +296,11 @@ cdef class Chain:
         while True:
             self.link, self.item = link, item
             if link.kind == MAP:
-                item = link.function(item)
+                item = call_with(link.function, item)
             elif link.kind > TAKE:
                 return self.end(link, item, place)
             elif link.kind == FILTER:
-                if not link.function(item):
+                if not call_with(link.function, item):
                     return 0
             elif link.kind == FLAT_MAP:
                 return self.push_each(link, item, place)
@@ -309,18 +320,11 @@ cdef class Chain:
 
     cdef int push_each(self, Link link, object item, uint64_t place) except -1:
         cdef Py_ssize_t index = 0
-        cdef bint plain = link.next.kind == MAP and link.next.next.kind > TAKE
-        items = link.function(item)
+        items = call_with(link.function, item)
         if self.last.kind == PULL:
             self.unfinished.append([link, item, iter(items), place, 0])
-        elif type(items) is list and plain and not self.placed:  # as in counting words
-            link = link.next
-            while index < len(<list>items):
-                self.link, self.item = link, <object>PyList_GET_ITEM(items, index)
-                self.item = link.function(self.item)
-                self.link = link.next
-                self.end(link.next, self.item, 0)
-                index += 1
+        elif type(items) is list and link.next.kind == MAP and link.next.next.kind == FOLD:
+            self.map_and_fold(link.next, link.next.next, <list>items)
         else:
             for each in items:
                 index += 1
@@ -328,6 +332,19 @@ cdef class Chain:
                 if self.stopped:
                     break
                 self.link, self.item = link, item
+        return 0
+
+    cdef int map_and_fold(self, Link mapping, Link folding, list items) except -1:
+        """What `push` would do for each item, with less to note. So many programs count in this way."""
+        cdef object function = mapping.function, item = None, pair = MISSING
+        try:
+            for item in items:
+                pair = call_with(function, item)
+                self.end(folding, pair, 0)
+                pair = MISSING
+        except BaseException:
+            self.link, self.item = (mapping, item) if pair is MISSING else (folding, pair)
+            raise
         return 0
 
     # The endings.

@@ -13,7 +13,7 @@ from xxhash import xxh3_64_intdigest
 
 from fastmr.dataset import groups
 from fastmr.dataset.graph import KEEP, Branch, Cached, Deferred, Kept, Round, Shuffle, explanation, extended
-from fastmr.dataset.steps import Label, Step
+from fastmr.dataset.steps import Label, Step, following
 from fastmr.dataset.workers import Workers, executing
 from fastmr.errors import Error, UsageError
 from fastmr.formats.files import whole_number
@@ -78,7 +78,7 @@ class Dataset:
 
     def union(self, other: "Dataset") -> "Dataset":
         """These items, and then the other's."""
-        step = Step("union", Label("union"), salt=len(self._branches), shown=False)
+        step = following(len(self._branches))
         return self._with(other, self._branches + extended(_dataset("union", other)._branches, step))
 
     # A task at a time.

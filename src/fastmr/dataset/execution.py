@@ -4,21 +4,19 @@ import os
 from collections import Counter
 from collections.abc import Generator, Iterator, Mapping, MutableMapping
 from contextlib import closing
+from dataclasses import replace
 from itertools import islice
 from typing import Any
 
 from fastmr._native.pairs import merge_pairs, read_pairs
-from fastmr.dataset.graph import Deferred, Read, Round, in_order
-from fastmr.dataset.groups import JOINED_PAIRS
+from fastmr.dataset import sizing
+from fastmr.dataset.graph import KEEP, Branch, Deferred, Read, Round, in_order
+from fastmr.dataset.steps import KEPT, Layout, Step
 from fastmr.engine import Options, Run, temporary_folder
 from fastmr.errors import UsageError
 from fastmr.job import Job, Mapped
 from fastmr.result import Result
 from fastmr.task.context import BUILT_IN_COUNTERS
-
-_ROUND_OPTIONS = ("reducers", "split_size", "skip_bad_records")
-_FIXED_SPLIT_SIZE = 4 << 20
-_JOINED_PAIRS_IN_A_TASK = 250_000
 
 
 class Execution:
@@ -73,25 +71,37 @@ class Execution:
             tasks = slice(tasks.stop, 4 * tasks.stop + 1)
 
     def _prepared(self, round: Round) -> tuple[Job, list[Mapped], dict[str, Any]]:
-        reads: list[Read] = []
-        input = []
-        counted = False
-        for branch in round.branches:
-            source = branch.source
-            for read in source.make(self) if isinstance(source, Deferred) else [source]:
-                assert isinstance(read, Read)
-                reads.append(read)
-                input.append(branch.mapped(read, self.placed))
-                counted |= not (read.layout.numbered or read.layout.kept)
-            counted |= branch.has_task_step() and self._is_random
-        options = {name: getattr(self.options, name) for name in _ROUND_OPTIONS}
-        if round.shuffle is None:
-            options["reducers"] = 0
-        if counted and self.placed:
-            options["split_size"] = _FIXED_SPLIT_SIZE
-        elif options["split_size"] is None:
-            options["split_size"] = _split_size_for_joins(reads)
-        return round.job(self.placed), input, self._allowance(options)
+        branches = [
+            (read, Branch(read, steps))
+            for source, steps in round.branches
+            for read in (source.make(self) if isinstance(source, Deferred) else [source])
+            if isinstance(read, Read)
+        ]
+        reads = [read for read, _ in branches]
+        reducers = (self.options.reducers or sizing.reducers(reads, self.options.distributed)) if round.shuffle else 0
+        if round.has_ranges() and reducers != 1 and not all(_can_be_sampled(*each) for each in branches):
+            return self._prepared(self._with_kept_input(round, branches))
+        split_size = self.options.split_size or sizing.split_size(reads)
+        for read, branch in branches if self.placed else ():
+            if not (read.layout.numbered or read.layout.kept) or (self._is_random and branch.has_task_step()):
+                split_size = sizing.FIXED_SPLIT_SIZE
+        input = [branch.mapped(read, self.placed) for read, branch in branches]
+        return round.job(self.placed), input, self._allowance({"reducers": reducers, "split_size": split_size})
+
+    def _with_kept_input(self, round: Round, branches: list[tuple[Read, Branch]]) -> Round:
+        """The same round on input that can be sampled, where a sample would otherwise do most of the work twice."""
+        shuffle, kept = round.shuffle, []
+        assert shuffle
+        if shuffle.combines:
+            pair = (Step("pair", shuffle.grouping.label, shown=False),)
+            hashed = replace(shuffle, branches=tuple(branch for _, branch in branches), ordered=False)
+            kept.append(Branch(Read(self.step(Round((Branch(hashed, pair),))), Layout(keyed=True)), pair))
+        for read, branch in () if shuffle.combines else branches:
+            if not _can_be_sampled(read, branch):
+                items = self.step(Round((Branch(read, (*branch.steps[:-1], KEEP)),)))
+                branch = Branch(Read(items, KEPT), branch.steps[-1:])
+            kept.append(branch)
+        return Round((Branch(replace(shuffle, branches=tuple(kept)), round.tail),))
 
     def _allowance(self, options: dict[str, Any]) -> dict[str, Any]:
         return options | {"skip_bad_records": max(self.options.skip_bad_records - self.counters["skipped.records"], 0)}
@@ -120,9 +130,7 @@ def _values_of(records: Any) -> Iterator[Any]:
             yield value
 
 
-def _split_size_for_joins(reads: list[Read]) -> int | None:
-    """A few bytes of a join's blocks may stand for many items, so their size alone would give too few tasks."""
-    results = [read.input.counters for read in reads if isinstance(read.input, Result)]
-    tasks = min(sum(each.get(JOINED_PAIRS, 0) for each in results) // _JOINED_PAIRS_IN_A_TASK, 1024)
-    size = sum(each.get("output.bytes", 0) for each in results) // max(tasks, 1) + 1
-    return size if tasks > 1 and size < 1 << 20 and len(results) == len(reads) else None
+def _can_be_sampled(read: Read, branch: Branch) -> bool:
+    """Whether a total order's sample can read a small part of each split."""
+    starts_anywhere = isinstance(read.input, Result) or getattr(read.input, "_starts_anywhere", False)
+    return starts_anywhere and not branch.has_task_step()

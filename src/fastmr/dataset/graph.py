@@ -96,8 +96,11 @@ class Round:
             native = any(grouping.function is fold for fold in (operator.add, min, max))
             combiner = grouping.function if native else Folding(grouping)
         reducer = GroupReducer(grouping, self.tail, placed)
-        ranges = self.shuffle.ordered and not self.merged
-        return Job(None, reducer, combiner=combiner, total_order=ranges, name=self.name())
+        return Job(None, reducer, combiner=combiner, total_order=self.has_ranges(), name=self.name())
+
+    def has_ranges(self) -> bool:
+        """Whether each reducer gets a range of keys."""
+        return self.shuffle is not None and self.shuffle.ordered and not self.merged
 
     def steps(self) -> Iterator[Step]:
         for branch in self.branches:

@@ -6,7 +6,7 @@ from itertools import takewhile
 from typing import Any
 
 from fastmr.dataset.graph import Branch, Read
-from fastmr.dataset.steps import Layout
+from fastmr.dataset.steps import Layout, following
 from fastmr.errors import UsageError
 from fastmr.formats.files import FileInput
 from fastmr.formats.resolve import as_inputs
@@ -21,7 +21,8 @@ _NUMBERED = {"Text", "Csv", "JsonLines", "Parquet", "Items"}
 def branches_of(input: Any) -> tuple[Branch, ...]:
     if any(isinstance(each, Mapped) for each in (input if isinstance(input, list | tuple) else [input])):
         raise UsageError("read takes no Mapped. Read each input, give it its steps, and put them together with union.")
-    return tuple(Branch(Read(each, _layout(each))) for each in as_inputs(input))
+    first, *others = (Read(each, _layout(each)) for each in as_inputs(input))
+    return Branch(first), *(Branch(read, (following(number),)) for number, read in enumerate(others, 1))
 
 
 def _layout(input: Any) -> Layout:

@@ -64,6 +64,11 @@ class Step(NamedTuple):
     """False for one that only serves another step."""
 
 
+def following(branches: int) -> Step:
+    """Keeps the places of a branch's items apart from those of the branches before it."""
+    return Step("union", Label("union"), salt=branches, shown=False)
+
+
 class Layout(NamedTuple):
     """How an input's records are items, and what gives an item its place."""
 

@@ -11,12 +11,9 @@ from fastmr.engine import Options, Run
 from fastmr.errors import Error, UsageError
 from fastmr.result import Result
 
-_OF_THE_WORKERS = (
-    *("workers", "hosts", "ray", "listen", "require_hosts", "files", "memory", "scratch", "shuffle_compression"),
-    *("task_timeout", "backup_tasks", "progress", "status", "profile", "inline"),
-)
-"""The options that cannot change while workers run."""
 _OF_AN_OUTPUT = ("resume", "overwrite", "partition_by", "part_size", "output_format")
+_OF_A_ROUND = ("reducers", "split_size", "skip_bad_records", "fsync", *_OF_AN_OUTPUT)
+_OF_THE_WORKERS = [name for name in Options.__struct_fields__ if name not in _OF_A_ROUND]
 
 
 class Workers:
