@@ -1,13 +1,14 @@
 """Datasets: a chain against the same Job, the examples against PySpark and Dask, `take`, and a daily run with a cache.
 
 Times are of whole processes, and every answer is compared. The peers run once each. Of the base size, word count and
-the JSON Lines sum read all, the daily run twice as much, sessions half, TF-IDF and k-means a tenth, and `take` a
-hundred times as much, made of hard links.
+the JSON Lines sum read all, the daily run twice as much, sessions half, TF-IDF a tenth, k-means a twentieth, and
+`take` a hundred times as much, made of hard links.
 """
 
 import os
 import statistics
 import sys
+from itertools import islice
 from pathlib import Path
 
 import inputs
@@ -131,23 +132,25 @@ def examples(folder, args):
     rows = [
         example("tfidf", documents(folder / "documents", args.size // 10, args.text), args),
         example("sessions", logs(folder / "logs", args.size // 2, FILES), args),
-        example("kmeans", points(folder / "points", args.size // 10), args),
+        example("kmeans", points(folder / "points", args.size // 20), args),
     ]
     peers = ["PySpark, s (CPU)", "Ratio (at least 5)", "Dask, s (CPU)", "Ratio (at least 2)"]
     return table(["Example", "Input", "fastmr, s (CPU)", *peers], rows)
 
 
 def take(folder, args):
-    input = inputs.prose(folder / "large", args.size, args.text)
-    first = min(input.iterdir())
-    for number in range(600 - 6):
-        os.link(first, input / f"same-{number:03}.txt")
-    ((seconds, _, answer),) = medians(["take"], input, args)
+    prose, input = inputs.prose(folder / "prose", args.size, args.text), folder / "large"
+    input.mkdir()
+    (first := input / "00.txt").write_bytes(b"".join(path.read_bytes() for path in sorted(prose.iterdir())))
+    for number in range(1, 100):
+        os.link(first, input / f"{number:02}.txt")
+    ((seconds, cpu, answer),) = medians(["take"], input, args)
     with open(first, encoding="utf-8", newline="\n") as lines:
-        assert answer == [str(line.split()).encode() for line in lines if line.strip()][:5]
-    row = [size_of(input), f"{seconds:.2f}"]
+        assert answer == [str(line.split()).encode() for line in islice(filter(str.strip, lines), 5)]
+    row = [size_of(input), f"{seconds:.2f}", f"{cpu:.2f}"]
+    remove(prose)
     remove(input)
-    return table(["Text", "take(5), s (under 0.5)"], [row])
+    return table(["Text", "take(5), s (under 0.5)", "CPU, s"], [row])
 
 
 def daily(folder, args):
