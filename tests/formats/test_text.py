@@ -66,7 +66,7 @@ def test_records_at_every_split_size(tmp_path):
     assert batch_rows_of(records)[1] == {"key": b"bb", "value": b"2"}
 
 
-@pytest.mark.parametrize(("name", "content"), [("in", b"aaabbbc"), ("in.gz", gzip.compress(b"aaabbbc"))])
+@pytest.mark.parametrize(("name", "content"), [("in", b"aaabbbc"), ("in.gz", gzip.compress(b"aaabbbc", mtime=0))])
 def test_a_partial_record_is_refused_with_its_offset(tmp_path, name, content):
     with pytest.raises(fastmr.InputError, match=f"{name}.*offset 6"):
         pairs_of(fastmr.Records(saved(tmp_path, name, content), size=3, key_size=1))
