@@ -312,3 +312,12 @@ def test_a_round_is_over_only_when_its_parts_have_a_second_copy():
     assert not story.finished
     story.tell(ev.Copied(second.path, ev.DRIVER))
     assert story.finished
+
+
+def test_a_slot_has_a_second_attempt_waiting_only_while_many_short_tasks_are_left():
+    for seconds, most in ((0.001, 2), (1, 1)):
+        story, loads = Story(hosts=(1,), maps=200, reducers=0), []
+        while not story.finished:
+            loads.append(len(story.running()))
+            story.succeed(*story.running()[0], after=seconds)
+        assert (loads[0], max(loads), loads[-1]) == (1, most, 1)

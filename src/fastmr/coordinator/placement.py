@@ -12,6 +12,8 @@ from fastmr.coordinator.state import HostWork, Phase
 MAX_AVOIDED = 3
 """A host takes nothing new while this many tasks that failed on it are waiting for another host."""
 RESERVED_PER_SLOT = 16
+MANY_TASKS = 64
+SHORT_SECONDS = 0.02
 HEAVY = 3
 """Times the mean of the other partitions."""
 LEAST_SHARED_BYTES = 4 << 10
@@ -37,6 +39,13 @@ def choose(
             thief = thief or host
     # From the end, a host takes the task that its owner would have come to last.
     return (next(reversed(phase.fresh)), thief) if thief and steal and phase.fresh else None
+
+
+def queue_depth(phase: Phase) -> int:
+    """Attempts for each slot. While many short tasks are left, a second saves a slot the wait for the driver."""
+    durations = phase.durations
+    many = len(durations) >= MANY_TASKS and len(phase.fresh) >= MANY_TASKS
+    return 2 if many and min(durations[-1], durations[-2]) < SHORT_SECONDS else 1
 
 
 def sharing_for(host: HostWork, shuffled: int, reducers: int, usable: Collection[HostWork]) -> tuple[int, ...]:

@@ -21,7 +21,7 @@ from fastmr.coordinator.backups import stragglers
 from fastmr.coordinator.inputs import InputLocations
 from fastmr.coordinator.links import LinkRates
 from fastmr.coordinator.parts import KeptParts
-from fastmr.coordinator.placement import Reservations, choose, sharing_for
+from fastmr.coordinator.placement import Reservations, choose, queue_depth, sharing_for
 from fastmr.coordinator.roster import Roster, listed
 from fastmr.coordinator.state import AttemptState, HostState, HostWork, Phase
 from fastmr.storage.names import kept_part
@@ -65,6 +65,7 @@ class Scheduler:
         self._lacking: dict[bytes, float] = {}
         """The input files that no host holds, each with the time since when."""
         self._first_admitted = math.inf
+        self._depth = 1
         self._skipped = self._shuffled = 0
         inputs.planned(plan.inputs)
         for commit in plan.restored:
@@ -83,6 +84,10 @@ class Scheduler:
     def dispatch(self, now: float) -> None:
         phase = self._current()
         steal = not self._roster.expecting or phase is self.reduces or now >= self._first_admitted + LOCALITY_SECONDS
+        if self._depth != (depth := queue_depth(phase)):
+            self._depth = depth
+            for host in self.usable.values():
+                self._refile(host)
         for free in (self._free, self._free_for_maps) if phase is self.maps else (self._free,):
             while phase.waiting and (choice := choose(phase, free.values(), self.usable, steal=steal)):
                 self._start(phase, *choice, now)
@@ -386,7 +391,7 @@ class Scheduler:
         busy = len(host.attempts)
         for free, load in ((self._free, busy), (self._free_for_maps, busy - host.reducing)):
             free.pop(host.id, None)
-            if load < host.slots:
+            if load < host.slots * self._depth:
                 free[host.id] = host
 
     def _exclude(self, host: HostWork, reason: str) -> None:

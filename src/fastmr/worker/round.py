@@ -113,7 +113,7 @@ class AgentRound:
             if self.fetcher:
                 self.fetcher.need(run.task.index)
         else:
-            self._waiting.insert(0, work)
+            self._waiting.insert(sum(other.run.task.kind != "reduce" for other in self._waiting), work)
         self.start_waiting()
 
     def learn(self, host: int, news: wire.Locations) -> None:
