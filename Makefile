@@ -23,8 +23,9 @@ export PATH := $(CURDIR)/$(BIN):$(PATH)
 bench: build
 	$(BIN)/fastmr bench $(ARGS)
 
+# Many tests wait for a timeout or a server, so four processes suit even two cores.
 test: build .venv/group-test
-	$(BIN)/pytest -n auto --maxprocesses 4 --dist worksteal -q -rsfE $(ARGS)
+	$(BIN)/pytest -n 4 --dist worksteal -q -rsfE $(ARGS)
 
 build: .venv/compiled
 

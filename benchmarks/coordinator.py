@@ -18,7 +18,7 @@ from measuring import table
 from fastmr.coordinator import commands as do
 from fastmr.coordinator import events as ev
 from fastmr.coordinator.machine import Coordinator
-from fastmr.task.spec import Done
+from fastmr.spec import Done
 from fastmr.wire.messages import HeldFile
 
 # maps, reducers, workers

@@ -13,8 +13,8 @@ from fastmr.errors import UsageError
 from fastmr.formats.base import Output, Pair
 from fastmr.options import Options
 from fastmr.result import Result
+from fastmr.spec import Program
 from fastmr.status import log
-from fastmr.task.spec import Program
 
 __all__ = [
     "Options",

@@ -4,7 +4,7 @@ from collections.abc import Callable, Iterator
 from typing import TYPE_CHECKING, Any
 
 from fastmr.errors import UsageError
-from fastmr.task.spec import Mapped, TaskMapper, check_functions
+from fastmr.spec import Mapped, TaskMapper, check_functions
 
 if TYPE_CHECKING:
     from fastmr.result import Result

@@ -8,7 +8,7 @@ import fastmr
 from fastmr.driver.plan import Plan
 from fastmr.formats.files import FileInfo
 from fastmr.options import Options
-from fastmr.task.spec import Source
+from fastmr.spec import MappedInput
 
 
 @pytest.fixture(scope="module")
@@ -96,7 +96,7 @@ def test_a_literal_search_of_much_plain_input_has_few_tasks(tmp_path):
         text._use([FileInfo(str(tmp_path / name), 10**10, 0)])
         if v1:
             text._split_as_v1()
-        return Plan(fastmr.Job(), [Source(text, fastmr.Grep(pattern), False)], Options()).split_size >> 20
+        return Plan(fastmr.Job(), [MappedInput(text, fastmr.Grep(pattern), False)], Options()).split_size >> 20
 
     assert split_size("xyz") == 256
     assert split_size("x.z") == split_size("xyz", "in.gz") == split_size("xyz", v1=True) == 64

@@ -8,7 +8,7 @@ import pytest
 from support.cluster import finish, wait_for
 from support.steering import LINES, MAPS, REDUCERS, parts, write_input
 
-from fastmr.task.spec import MAP_OUTPUT
+from fastmr.spec import MAP_OUTPUT
 
 
 def map_files(host):

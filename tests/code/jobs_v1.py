@@ -29,7 +29,7 @@ from fastmr import (
 from fastmr.code import fingerprint_v1
 from fastmr.formats.listing import FileInfo
 from fastmr.formats.resolve import as_output
-from fastmr.task.spec import Program, Source
+from fastmr.spec import MappedInput, Program
 
 STOP = {"a", "the"}
 TABLE = Broadcast({"x": [1, 2]})
@@ -65,7 +65,9 @@ JOBS = {
 
 if __name__ == "__main__":
     for name, (sources, output, roles) in JOBS.items():
-        program = Program(sources=[Source(*each) for each in sources], output=as_output(output), reducers=3, **roles)
+        program = Program(
+            sources=[MappedInput(*each) for each in sources], output=as_output(output), reducers=3, **roles
+        )
         for source in program.sources:
             if hasattr(source.input, "_use"):
                 source.input._use([FileInfo("/data/é.txt", 12, 34)])

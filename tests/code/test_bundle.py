@@ -26,7 +26,7 @@ PROJECT = {
     "script.py": """
 import json, sys, msgspec, loaded, plain.tool, output
 from fastmr.code.packing import pack
-from fastmr.task.spec import Program
+from fastmr.spec import Program
 sys.path.append(sys.path[0] + "/vendor")
 import library
 

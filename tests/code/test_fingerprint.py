@@ -13,13 +13,13 @@ from fastmr.code import fingerprint
 from fastmr.code.packing import pack
 from fastmr.code.walk import Walk
 from fastmr.formats.resolve import as_output
-from fastmr.task.spec import Program, Source
+from fastmr.spec import MappedInput, Program
 
 SCRIPT = """
 import dataclasses, functools, re, msgspec, fastmr, helper, settings
 from fastmr.code.fingerprint import identity
 from fastmr.code.packing import pack
-from fastmr.task.spec import Program, Source
+from fastmr.spec import Program, MappedInput
 
 STOP = {"a", "the", "of", "and", ("in", "on")}
 PATTERN = re.compile("[a-z]+")
@@ -47,7 +47,7 @@ def make(weight):
         return [(helper.clean(w), weight + depth(2)) for w in PATTERN.findall(line) if w not in STOP and TABLE.value]
     return words
 
-source = Source(fastmr.Items(["one", {"two", "three", "four"}]), make(1))
+source = MappedInput(fastmr.Items(["one", {"two", "three", "four"}]), make(1))
 print(identity(pack(Program(sources=[source], output=None, reducers=1, reducer=Limit())), 1))
 """
 FILES = {
@@ -101,7 +101,7 @@ def test_any_change_that_could_matter_shows_and_no_other(tmp_path):
 
 
 def identity(input, mapper=None, output="text", files=(), **roles):
-    program = Program(sources=[Source(input, mapper)], output=as_output(output), reducers=2, **roles)
+    program = Program(sources=[MappedInput(input, mapper)], output=as_output(output), reducers=2, **roles)
     return fingerprint.identity(pack(program, files), 1 << 20)
 
 

@@ -8,7 +8,7 @@ import pytest
 
 import fastmr
 from fastmr.code import fingerprint_v1
-from fastmr.task.spec import Program, Source
+from fastmr.spec import MappedInput, Program
 
 HERE = Path(__file__).parent
 
@@ -19,7 +19,7 @@ def test_the_digests_are_those_of_the_release():
 
 
 def digest(input, mapper=None):
-    return fingerprint_v1.round_digest(Program(sources=[Source(input, mapper)], output=None, reducers=1))
+    return fingerprint_v1.round_digest(Program(sources=[MappedInput(input, mapper)], output=None, reducers=1))
 
 
 def test_a_kept_round_stands_as_its_number():

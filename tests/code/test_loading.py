@@ -20,7 +20,7 @@ import fastmr
 from fastmr.code import loading, values
 from fastmr.code.loading import LoadedProgram
 from fastmr.code.packing import pack
-from fastmr.task.spec import Program
+from fastmr.spec import Program
 
 
 def load(folder, function):

@@ -4,7 +4,7 @@ from fastmr.coordinator import commands as do
 from fastmr.coordinator import events as ev
 from fastmr.coordinator.failures import MAX_FAILURES
 from fastmr.coordinator.machine import Coordinator
-from fastmr.task.spec import Done, Failed
+from fastmr.spec import Done, Failed
 from fastmr.wire.messages import HeldFile
 
 

@@ -137,7 +137,7 @@ def test_an_output_name_that_leaves_the_folder_is_refused(tmp_path, source, out)
         suffix = "/../../x"
 
     def escape(*_):
-        fastmr.context()._side_output.__self__._files[0].name = "../x"
+        fastmr.context()._side_output.__self__._parts[0].name = "../x"
 
     with pytest.raises(fastmr.UsageError, match="suffix"):
         counting().run(source, out, inline=True, output_format=Escaping())

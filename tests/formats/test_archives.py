@@ -11,7 +11,7 @@ from support.reading import batch_rows_of, pairs_of, saved, values_of, write_par
 
 import fastmr
 from fastmr.checking.sample import draw
-from fastmr.task.spec import Source
+from fastmr.spec import MappedInput
 
 PACK = {
     "a.zip": zipped,
@@ -80,7 +80,7 @@ def test_check_samples_archives_and_compressed_files(tmp_path):
         saved(tmp_path, "a.gz", gzip.compress(lines)),
     ):
         for budget in (5000, 1 << 20):
-            (mapped,) = draw([Source(fastmr.Text(path), None, False)], budget).inputs()
+            (mapped,) = draw([MappedInput(fastmr.Text(path), None, False)], budget).inputs()
             assert values_of(mapped.input)[:3] == ["0", "1", "2"]
 
 

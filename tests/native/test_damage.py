@@ -5,7 +5,7 @@ from support.engine import Engine
 
 from fastmr._native.runfile import index_size
 from fastmr.errors import CorruptError
-from fastmr.task.spec import Failed, Task
+from fastmr.spec import Failed, Task
 
 REDUCE = Task(kind="reduce", index=0)
 MANY = [(i, "v" * 100) for i in range(1000)]

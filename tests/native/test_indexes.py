@@ -11,7 +11,7 @@ from support.model import model, random_key, spelled
 from fastmr._native.indexes import Indexes
 from fastmr._native.resorted import Resorted
 from fastmr.errors import CorruptError
-from fastmr.task.spec import Segment, Task
+from fastmr.spec import Segment, Task
 
 MAPS, REDUCERS = 12, 5
 

@@ -3,7 +3,7 @@
 import pytest
 from support.scripted_run import MB, Script
 
-from fastmr.task.spec import HeavyKey
+from fastmr.spec import HeavyKey
 
 
 def warnings(partitions, heaviest):

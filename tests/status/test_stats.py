@@ -7,7 +7,7 @@ from collections import Counter
 import pytest
 from support.scripted_run import MB, Script, eventful
 
-from fastmr.task.spec import Done
+from fastmr.spec import Done
 
 
 @pytest.fixture

@@ -8,12 +8,12 @@ from msgspec.structs import replace
 from fastmr import UsageError
 from fastmr.code.fingerprint import Identity
 from fastmr.driver import release_1
+from fastmr.spec import Done, Skipped
 from fastmr.status.report import Round
 from fastmr.storage import journal
 from fastmr.storage.committer import OutputCommitter
 from fastmr.storage.destination import Folder
 from fastmr.storage.kept import KeptRounds
-from fastmr.task.spec import Done, Skipped
 
 HERE = Path(__file__).parent
 GOLDEN = HERE / "journal-2.txt"

@@ -11,9 +11,9 @@ from fastmr._native.runfile import segment_range
 from fastmr.code.loading import LoadedProgram
 from fastmr.code.packing import pack
 from fastmr.formats.resolve import as_output
+from fastmr.spec import MAP_OUTPUT, Done, MappedInput, Program, Segment, Task
 from fastmr.task import sampling
 from fastmr.task.attempt import Attempt
-from fastmr.task.spec import MAP_OUTPUT, Done, Program, Segment, Source, Task
 
 
 class Listed(Input):
@@ -24,7 +24,7 @@ class Listed(Input):
 
 
 class Desk:
-    """A `Workplace`."""
+    """A `AttemptEnv`."""
 
     host = "here"
 
@@ -51,7 +51,7 @@ class Engine:
     def __init__(self, folder, mapper=None, reducer=None, *, reducers=1, memory=1 << 20, batched=False, **settings):
         self.root, self.memory, self.reducers = Path(tempfile.mkdtemp(dir=folder)), memory, reducers
         settings.setdefault("output", as_output("pairs"))
-        source = Source(settings.pop("input", Listed()), mapper, batched)
+        source = MappedInput(settings.pop("input", Listed()), mapper, batched)
         self.program = Program(sources=[source], reducers=reducers, reducer=reducer, **settings)
         self.packed = pack(self.program)
         for name, data in self.packed.blobs.items():

@@ -3,8 +3,8 @@
 import json
 
 from fastmr.options import Options
+from fastmr.spec import Done, Failed, HeavyKey, Progress, Skipped, Task
 from fastmr.status.monitor import Monitor
-from fastmr.task.spec import Done, Failed, HeavyKey, Progress, Skipped, Task
 
 MB = 1_000_000
 

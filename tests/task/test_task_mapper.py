@@ -10,7 +10,7 @@ from support.engine import Engine, failure
 
 import fastmr
 from fastmr import Items, Job, Mapped
-from fastmr.task.spec import TaskMapper
+from fastmr.spec import TaskMapper
 
 
 def numbered(records):

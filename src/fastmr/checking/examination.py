@@ -5,8 +5,9 @@ from math import ceil
 from typing import Any
 
 from fastmr import capacity
-from fastmr.checking.findings import Conditions, Findings, Prediction, SampleSize, Speedup
+from fastmr.checking.findings import Conditions, Prediction, SampleSize, Speedup
 from fastmr.checking.forecast import predict
+from fastmr.checking.prose import Findings
 from fastmr.checking.same_result import REDUCERS, same_result
 from fastmr.checking.sample import PIECES, Sample, draw
 from fastmr.checking.small_keys import small_keys

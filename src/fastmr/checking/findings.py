@@ -3,11 +3,7 @@
 Sizes are bytes, times are seconds, and keys and values are shortened reprs.
 """
 
-from typing import Any
-
-from msgspec import Struct, to_builtins
-
-CAVEAT = "A sample gives evidence, not proof: the rest of the input may behave differently."
+from msgspec import Struct
 
 
 class SampleSize(Struct, kw_only=True):
@@ -93,23 +89,3 @@ class Conditions(Struct):
     c1: SameResult
     c2: SmallKeys
     c3: Speedup
-
-
-class Findings(Struct, kw_only=True):
-    """What `fastmr.check` returns. `str` gives it in plain words."""
-
-    format: str = "fastmr-check"
-    version: int = 1
-    job: str
-    holds: bool
-    sample: SampleSize
-    conditions: Conditions
-    note: str = CAVEAT
-
-    def to_dict(self) -> dict[str, Any]:
-        return dict(to_builtins(self))
-
-    def __str__(self) -> str:
-        from fastmr.checking.prose import describe
-
-        return describe(self)

@@ -1,10 +1,33 @@
-"""A check's findings in plain words."""
+"""A check's findings as a whole, and in plain words."""
 
 from collections.abc import Iterator
 from textwrap import fill, indent
+from typing import Any
 
-from fastmr.checking.findings import Findings, SameResult, SmallKeys, Speedup
+from msgspec import Struct, to_builtins
+
+from fastmr.checking.findings import Conditions, SameResult, SampleSize, SmallKeys, Speedup
 from fastmr.status.wording import count, duration, printable, size
+
+CAVEAT = "A sample gives evidence, not proof: the rest of the input may behave differently."
+
+
+class Findings(Struct, kw_only=True):
+    """What `fastmr.check` returns. `str` gives it in plain words."""
+
+    format: str = "fastmr-check"
+    version: int = 1
+    job: str
+    holds: bool
+    sample: SampleSize
+    conditions: Conditions
+    note: str = CAVEAT
+
+    def to_dict(self) -> dict[str, Any]:
+        return dict(to_builtins(self))
+
+    def __str__(self) -> str:
+        return describe(self)
 
 
 def describe(findings: Findings) -> str:

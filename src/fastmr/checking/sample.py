@@ -15,7 +15,7 @@ from fastmr.formats import hooks
 from fastmr.formats.base import Input, Pair, Split
 from fastmr.formats.opening import LAST_RANGE, RANGE, WHOLE, FileSplit, Members
 from fastmr.job import Mapped
-from fastmr.task.spec import Source
+from fastmr.spec import MappedInput
 
 PIECES = 16
 SMALLEST_SPLIT = 4 << 10
@@ -74,7 +74,7 @@ def _records(input: Input, split: Split) -> Iterator[Pair]:
 
 
 class Sample(NamedTuple):
-    sources: Sequence[Source]
+    sources: Sequence[MappedInput]
     pieces: Sequence[Sequence[Piece]]
     """Of each source."""
     input_size: float
@@ -100,7 +100,7 @@ class Sample(NamedTuple):
         )
 
 
-def draw(sources: Sequence[Source], budget: int, patience: float = 0) -> Sample:
+def draw(sources: Sequence[MappedInput], budget: int, patience: float = 0) -> Sample:
     """About `budget` bytes, shared among the sources by their size, and at least one record of each piece.
 
     For each source, up to `patience` seconds go to measuring the splits that are too large to take whole.

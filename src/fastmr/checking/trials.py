@@ -11,8 +11,8 @@ from fastmr.engine import Run
 from fastmr.errors import Error
 from fastmr.job import Job
 from fastmr.result import Result
+from fastmr.spec import Kind
 from fastmr.status.report import Report
-from fastmr.task.spec import Kind
 
 Answer = dict[bytes | str, list[Any]]
 """Each output key with its values. A key is encoded or, as a reducer may write any object, given by its repr."""

@@ -25,7 +25,7 @@ from fastmr.code.walk import is_fastmrs, settings
 from fastmr.errors import InputError
 from fastmr.formats.files import FileInput
 from fastmr.formats.items import Items
-from fastmr.task.spec import Program
+from fastmr.spec import Program
 
 _PLAIN = frozenset((str, bytes, int, float, bool, type(None), tuple, list, dict))
 _ORDERED = (str, bytes, int, float, tuple, date, Enum)

@@ -24,7 +24,7 @@ from fastmr.code.packing import Contents
 from fastmr.code.values import ValuePickler
 from fastmr.formats.divided import Divided
 from fastmr.formats.pairs import PairsOutput
-from fastmr.task.spec import Program
+from fastmr.spec import Program
 
 MAX_IDLE_BYTES = 256 << 20
 MAX_IDLE_BLOBS = 64

@@ -16,7 +16,7 @@ from fastmr.code.walk import TABLE_BYTES, Walk, settings
 from fastmr.errors import UsageError
 from fastmr.formats.files import FileInput
 from fastmr.formats.items import Items
-from fastmr.task.spec import Program, TaskMapper
+from fastmr.spec import Program, TaskMapper
 
 __all__ = ["Contents", "Packed", "dumps", "pack"]
 

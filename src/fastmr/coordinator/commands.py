@@ -7,7 +7,7 @@ from msgspec import Struct
 
 from fastmr.coordinator.events import Ended
 from fastmr.coordinator.state import AttemptState
-from fastmr.task.spec import Failed, Kind
+from fastmr.spec import Failed, Kind
 from fastmr.wire.messages import HeldFile
 
 Outcome = Literal["committed", "failed", "killed", "lost"]

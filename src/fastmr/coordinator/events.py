@@ -8,7 +8,7 @@ from collections.abc import Sequence
 
 from msgspec import Struct
 
-from fastmr.task.spec import Done, Failed, Kind
+from fastmr.spec import Done, Failed, Kind
 from fastmr.wire.messages import HeldFile
 
 DRIVER = -1

@@ -9,8 +9,8 @@ from fastmr.coordinator.inputs import InputLocations
 from fastmr.coordinator.parts import retry_delay
 from fastmr.coordinator.roster import Roster
 from fastmr.coordinator.state import AttemptState, HostWork, Phase
+from fastmr.spec import Failed
 from fastmr.storage.names import TASK_FILE
-from fastmr.task.spec import Failed
 
 MAX_FAILURES = 4
 MAX_LOSSES = 16

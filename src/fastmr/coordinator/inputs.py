@@ -12,7 +12,7 @@ from fastmr.coordinator import events as ev
 from fastmr.coordinator.parts import KeptParts
 from fastmr.coordinator.roster import Roster, listed
 from fastmr.coordinator.state import HostState
-from fastmr.task.spec import Failed
+from fastmr.spec import Failed
 from fastmr.wire.messages import HeldFile
 
 

@@ -20,7 +20,7 @@ from fastmr.coordinator.parts import KeptParts, retry_delay
 from fastmr.coordinator.roster import Roster, listed
 from fastmr.coordinator.state import HostState
 from fastmr.coordinator.tasks import Scheduler
-from fastmr.task.spec import Failed
+from fastmr.spec import Failed
 
 Stage = Literal["idle", "surveying", "planning", "running", "publishing", "fetching", "failed"]
 """fetching: the program waits for parts to reach the driver."""

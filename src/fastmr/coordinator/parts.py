@@ -13,7 +13,7 @@ from msgspec import Struct
 from fastmr.coordinator import commands as do
 from fastmr.coordinator import events as ev
 from fastmr.coordinator.roster import Roster
-from fastmr.task.spec import Failed
+from fastmr.spec import Failed
 
 MAX_COPIES = 4
 """At a time, for each host that sends and each that receives."""

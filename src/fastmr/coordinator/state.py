@@ -5,7 +5,7 @@ from collections.abc import Iterable
 
 from msgspec import Struct
 
-from fastmr.task.spec import Kind
+from fastmr.spec import Kind
 
 
 class AttemptState(Struct, eq=False):

@@ -24,8 +24,8 @@ from fastmr.coordinator.parts import KeptParts
 from fastmr.coordinator.placement import Reservations, choose, queue_depth, sharing_for
 from fastmr.coordinator.roster import Roster, listed
 from fastmr.coordinator.state import AttemptState, HostState, HostWork, Phase
+from fastmr.spec import Done, Failed
 from fastmr.storage.names import kept_part
-from fastmr.task.spec import Done, Failed
 
 MAX_BLAMED_FAILURES = 3
 LOCALITY_SECONDS = 0.25

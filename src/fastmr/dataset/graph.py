@@ -7,13 +7,10 @@ input, a shuffle, or a `Deferred`, which is made before the round that reads it.
 import operator
 from collections.abc import Iterator
 from dataclasses import dataclass
-from typing import TYPE_CHECKING, Any, NamedTuple
+from typing import Any, NamedTuple
 
 from fastmr.dataset.steps import KEPT, Folding, Fused, GroupReducer, ItemMapper, Label, Layout, Step, TaskStepMapper
 from fastmr.job import Job, Mapped
-
-if TYPE_CHECKING:
-    from fastmr.dataset.execution import Execution
 
 KEEP = Step("keep", Label("keep"), shown=False)
 
@@ -26,7 +23,7 @@ class Read(NamedTuple):
 class Deferred:
     """A source that has to be made first. A subclass defines `make`, and gives the `rounds` that this takes."""
 
-    def make(self, execution: "Execution") -> list[Read]:
+    def make(self, execution: Any) -> list[Read]:
         """The inputs that hold the items, in order. With the layout `KEPT`, they are pairs that `KEEP` wrote."""
         raise NotImplementedError
 
@@ -136,7 +133,7 @@ class Kept(Deferred):
     def __init__(self, branches: tuple[Branch, ...]) -> None:
         self.round = Round(extended(branches, KEEP))
 
-    def make(self, execution: "Execution") -> list[Read]:
+    def make(self, execution: Any) -> list[Read]:
         return [Read(execution.step(self.round), KEPT)]
 
     def rounds(self) -> list[Round]:
@@ -149,7 +146,7 @@ class Kept(Deferred):
 class Cached(Kept):
     """Kept for as long as the session and a dataset that reads it both last. A later step may need its places."""
 
-    def make(self, execution: "Execution") -> list[Read]:
+    def make(self, execution: Any) -> list[Read]:
         if self not in execution.cached:
             execution.cached[self] = execution.step(self.round, placed=True)
         return [Read(execution.cached[self], KEPT)]

@@ -10,13 +10,13 @@ from fastmr.errors import InputError
 from fastmr.formats.files import FileInfo, FileInput, list_files
 from fastmr.formats.kept import KeptPairs
 from fastmr.formats.stores import is_url
-from fastmr.task.spec import Source
+from fastmr.spec import MappedInput
 from fastmr.wire import messages as wire
 from fastmr.worker.survey import held, probe
 
 
 class DriverListing:
-    def __init__(self, sources: list[Source], *, distributed: bool, named_hosts: bool) -> None:
+    def __init__(self, sources: list[MappedInput], *, distributed: bool, named_hosts: bool) -> None:
         """Raises if the driver finds nothing under a path, unless `named_hosts` may."""
         self._all = [source.input for source in sources if isinstance(source.input, FileInput)]
         self._inputs = [input for input in self._all if distributed and on_disk(input)]

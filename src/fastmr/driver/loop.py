@@ -19,8 +19,8 @@ from fastmr.coordinator.machine import Coordinator
 from fastmr.driver.fleet import Fleet
 from fastmr.driver.link import AgentLink, LinkEvent
 from fastmr.driver.round import DriverRound
+from fastmr.spec import Task
 from fastmr.status.monitor import Monitor
-from fastmr.task.spec import Task
 from fastmr.wire import messages as wire
 
 TICK_SECONDS = 0.05

@@ -16,8 +16,8 @@ from fastmr.formats.kept import KeptPairs
 from fastmr.formats.pairs import Pairs
 from fastmr.formats.resolve import as_inputs, as_output, pack_splits
 from fastmr.options import Options
+from fastmr.spec import Kind, Mapped, MappedInput, Program, Task
 from fastmr.task import sampling
-from fastmr.task.spec import Kind, Mapped, Program, Source, Task
 
 MAX_MAPS = 2_000_000
 
@@ -29,7 +29,7 @@ class JobParts(Protocol):
     total_order: bool
 
 
-def sources_of(job: JobParts, input: Any, own: Callable[[Any], Input | None] = lambda _: None) -> list[Source]:
+def sources_of(job: JobParts, input: Any, own: Callable[[Any], Input | None] = lambda _: None) -> list[MappedInput]:
     """Each input with its own mapper, or else with the job's. `own` gives the input for a round of the same run."""
     several = isinstance(input, list | tuple) and not isinstance(input, Mapped)
     if not (several and any(isinstance(item, Mapped) for item in input)):
@@ -41,16 +41,16 @@ def sources_of(job: JobParts, input: Any, own: Callable[[Any], Input | None] = l
         mapper = owner.batch_mapper if batched else owner.mapper
         given = item if owner is job else item.input
         given = [own(each) or each for each in given] if isinstance(given, list | tuple) else own(given) or given
-        sources += [Source(each, mapper, batched) for each in as_inputs(given)]
+        sources += [MappedInput(each, mapper, batched) for each in as_inputs(given)]
     return sources
 
 
-def _skims(source: Source) -> bool:
+def _skims(source: MappedInput) -> bool:
     return getattr(source.mapper, "_skims", False) and isinstance(source.input, FileInput) and source.input._is_plain()
 
 
 class Plan:
-    def __init__(self, job: JobParts, sources: list[Source], options: Options) -> None:
+    def __init__(self, job: JobParts, sources: list[MappedInput], options: Options) -> None:
         self.name = job.name
         sizes = [source.input._size() if hasattr(source.input, "_size") else None for source in sources]
         expected = sum(sizing.UNKNOWN_SIZE if size is None else size for size in sizes)

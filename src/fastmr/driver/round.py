@@ -19,6 +19,7 @@ from fastmr.formats.kept import KeptPairs
 from fastmr.formats.resolve import as_output
 from fastmr.formats.stores import is_url
 from fastmr.options import Options
+from fastmr.spec import Done, Kind, MappedInput, Task
 from fastmr.status.monitor import Monitor
 from fastmr.status.report import Round
 from fastmr.storage import journal, names
@@ -26,7 +27,6 @@ from fastmr.storage.committer import OutputCommitter, trouble
 from fastmr.storage.destination import staged_name
 from fastmr.storage.kept import is_whole
 from fastmr.task import sampling
-from fastmr.task.spec import Done, Kind, Source, Task
 from fastmr.wire.messages import HeldFile
 
 
@@ -39,7 +39,7 @@ class DriverRound:
         self,
         number: int,
         job: JobParts,
-        sources: list[Source],
+        sources: list[MappedInput],
         options: Options,
         listing: DriverListing,
         output: OutputCommitter | None,

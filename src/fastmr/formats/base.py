@@ -8,6 +8,8 @@ from fastmr.errors import UsageError
 if TYPE_CHECKING:
     import pyarrow as pa
 
+    from fastmr.formats.columns import Partitioned
+
 Pair = tuple[Any, Any]
 
 
@@ -62,19 +64,6 @@ class Writer(Protocol):
     def close(self) -> object: ...
 
 
-class Partitioned(NamedTuple):
-    """How one task's pairs become the rows of partitions."""
-
-    row_of: Callable[[Any, Any], list[Any] | dict[Any, Any]]
-    """Gives a pair's cells, or its fields in a new dict."""
-    places: list[Any]
-    """The indexes or keys of the partition columns in that."""
-    output: "Output"
-    """Writes what is left of each row, which it gets as a value: a tuple or a dict."""
-    check: Callable[[], None] = lambda: None
-    """Called after the last pair."""
-
-
 class Output:
     """A way to store pairs. A subclass defines `open`, and `suffix` if its parts have one."""
 
@@ -88,7 +77,7 @@ class Output:
         """Start a part that goes on in a new stream at about `size` bytes. None leaves it to the engine to measure."""
         return None
 
-    def _partitioned(self, names: Sequence[str]) -> Partitioned:
+    def _partitioned(self, names: Sequence[str]) -> "Partitioned":
         raise UsageError("partition_by (--partition-by) needs a format with columns: parquet, csv or jsonl.")
 
     def _reconcile(self, destination: Any, parts: Sequence[str]) -> None:

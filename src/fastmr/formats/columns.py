@@ -4,11 +4,10 @@ from collections import Counter
 from collections.abc import Callable, Collection, Iterable, Mapping, Sequence
 from copy import copy
 from operator import attrgetter
-from typing import Any
+from typing import Any, NamedTuple
 
 from fastmr._native.rowsinks import RowLayout, Side
 from fastmr.errors import InputError, UsageError
-from fastmr.formats.base import Partitioned
 from fastmr.formats.stores import explained
 
 Names = str | Sequence[str] | None
@@ -95,6 +94,19 @@ class Columns:
     def layout(self) -> RowLayout:
         """A new one, for one part."""
         return RowLayout(Side(self._key, _getter), Side(self._value, _getter))
+
+
+class Partitioned(NamedTuple):
+    """How one task's pairs become the rows of partitions."""
+
+    row_of: Callable[[Any, Any], list[Any] | dict[Any, Any]]
+    """Gives a pair's cells, or its fields in a new dict."""
+    places: list[Any]
+    """The indexes or keys of the partition columns in that."""
+    output: Any
+    """An `Output` that writes what is left of each row, which it gets as a value: a tuple or a dict."""
+    check: Callable[[], None] = lambda: None
+    """Called after the last pair."""
 
 
 def partitioned_table(output: Any, names: Sequence[str]) -> Partitioned:

@@ -13,7 +13,8 @@ from fastmr._native.rowsinks import JsonLinesSink
 from fastmr._native.text import to_json
 from fastmr.errors import InputError, UsageError
 from fastmr.formats import hooks
-from fastmr.formats.base import Pair, Partitioned, Split, Writer
+from fastmr.formats.base import Pair, Split, Writer
+from fastmr.formats.columns import Partitioned
 from fastmr.formats.compression import CompressibleOutput
 from fastmr.formats.files import MAX_RECORD_SIZE, Paths
 from fastmr.formats.lines import LineInput

@@ -15,8 +15,8 @@ class WholeFiles(FileInput):
     """Files as (path, content).
 
     Unless `decompress` is off, a file with the suffix of a codec is decompressed. With `members`, one with that of a
-    zip or tar archive gives its members. Only the suffix counts, since many kinds of document are such containers inside.
-    Content larger than `max_record_size` bytes (256 MB) is refused.
+    zip or tar archive gives its members. Only the suffix counts, since many kinds of document are such containers
+    inside. Content larger than `max_record_size` bytes (256 MB) is refused.
     """
 
     _with_members = False

@@ -14,7 +14,7 @@ from threading import Condition, Thread
 
 from fastmr.shuffle import protocol
 from fastmr.shuffle.client import RETRY_SECONDS, Connections
-from fastmr.task.spec import Segment
+from fastmr.spec import Segment
 from fastmr.wire.channel import Channel
 from fastmr.wire.messages import Location, Locations, Missing, Peer, Setup, Unreachable
 

@@ -13,12 +13,12 @@ from typing import TYPE_CHECKING, Any, Literal, Self
 
 import msgspec
 
+from fastmr.spec import Done, Failed, Kind, Progress, Task
 from fastmr.status import log
 from fastmr.status.advice import warn
 from fastmr.status.report import Report, Round
 from fastmr.status.stats import RunStats
 from fastmr.status.wording import count, duration, size
-from fastmr.task.spec import Done, Failed, Kind, Progress, Task
 
 if TYPE_CHECKING:
     from fastmr.options import Options

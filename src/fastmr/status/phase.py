@@ -9,8 +9,8 @@ from collections import Counter
 
 from msgspec import Struct
 
+from fastmr.spec import Done
 from fastmr.status.report import AttemptEntry, HostEntry, Phase, Spread
-from fastmr.task.spec import Done
 
 MOST_VALUES = 1000
 

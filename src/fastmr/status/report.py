@@ -10,7 +10,7 @@ import msgspec
 from msgspec import Meta, Struct
 
 from fastmr.errors import InputError
-from fastmr.task.spec import HeavyKey, Kind, Skipped
+from fastmr.spec import HeavyKey, Kind, Skipped
 
 FORMAT = "fastmr-report"
 VERSION = 1

@@ -5,10 +5,10 @@ The bytes given to the rate charts follow the live counters, so that they add up
 
 from collections import Counter
 
+from fastmr.spec import Done, HeavyKey, Kind
 from fastmr.status.phase import PhaseStats, SpreadTally
 from fastmr.status.rates import RateMeter
 from fastmr.status.report import CriticalPath, KeyShare, Phase, Round, RoundDetail, Skew, State, Tasks
-from fastmr.task.spec import Done, HeavyKey, Kind
 
 MOST_KEYS = 10
 

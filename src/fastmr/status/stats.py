@@ -10,6 +10,7 @@ from itertools import chain, islice
 from msgspec.structs import replace
 
 from fastmr import __version__
+from fastmr.spec import Done, Failed, Kind, Progress, Skipped, Task
 from fastmr.status.advice import advise, warn
 from fastmr.status.attempts import ERROR_TEXT, AttemptLogs
 from fastmr.status.phase import PhaseStats, Running
@@ -18,7 +19,6 @@ from fastmr.status.report import AttemptEntry, HostEntry, Outcome, Report, Role,
 from fastmr.status.round import RoundStats, seconds_left
 from fastmr.status.timeline import Timeline
 from fastmr.status.wording import ACTIVITIES, clip
-from fastmr.task.spec import Done, Failed, Kind, Progress, Skipped, Task
 
 MOST_ROUNDS = 1000
 """In the live report, which has the latest."""

@@ -8,8 +8,8 @@ from bisect import bisect_right, insort
 from collections.abc import Iterable
 from operator import attrgetter
 
+from fastmr.spec import Kind
 from fastmr.status.report import AttemptEntry, Lane, Span
-from fastmr.task.spec import Kind
 
 MOST_SPANS = 4000
 _start = attrgetter("start")

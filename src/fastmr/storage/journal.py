@@ -16,8 +16,8 @@ from msgspec import Struct
 
 from fastmr.code.fingerprint import Identity
 from fastmr.errors import UsageError
+from fastmr.spec import Done, Kind
 from fastmr.status.report import Round
-from fastmr.task.spec import Done, Kind
 
 VERSION = 2
 

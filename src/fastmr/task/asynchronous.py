@@ -6,7 +6,7 @@ from functools import partial
 from types import AsyncGeneratorType, CoroutineType
 from typing import Any
 
-from fastmr.task.spec import Program, TaskMapper
+from fastmr.spec import Program, TaskMapper
 
 _ASYNC_FLAGS = 0x80 | 0x200  # inspect.CO_COROUTINE | inspect.CO_ASYNC_GENERATOR
 

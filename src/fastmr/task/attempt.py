@@ -13,6 +13,7 @@ from xxhash import xxh3_64_intdigest
 from fastmr.code.loading import LoadedProgram
 from fastmr.errors import UsageError
 from fastmr.formats import hooks
+from fastmr.spec import MAP_OUTPUT, AttemptEnv, Done, Failed, HeavyKey, Program, Progress, Task
 from fastmr.task import failures
 from fastmr.task.asynchronous import make_synchronous
 from fastmr.task.context import entered
@@ -21,20 +22,19 @@ from fastmr.task.mapping import Map, MapOnly
 from fastmr.task.reducing import Reduce
 from fastmr.task.sampling import Sample
 from fastmr.task.skipping import Skipper
-from fastmr.task.spec import MAP_OUTPUT, Done, Failed, HeavyKey, Program, Progress, Task, Workplace
 from fastmr.task.work import Work
 
 _COUNT_LIMIT = 1 << 63
 
 
 class Attempt:
-    def __init__(self, program: LoadedProgram, task: Task, workplace: Workplace) -> None:
+    def __init__(self, program: LoadedProgram, task: Task, env: AttemptEnv) -> None:
         self.error: BaseException | None = None
         """The exception behind a `Failed`."""
         self._program = program
         self._task = task
         self._seed = xxh3_64_intdigest(b"%d %d" % (task.kind == "reduce", task.index), program.seed)
-        self._workplace = workplace
+        self._env = env
         self._work: Work | None = None
         self._skipper: Skipper | None = None
         self._passes = 0
@@ -47,7 +47,7 @@ class Attempt:
             raise
         except BaseException as error:
             self.error = error
-            return failures.describe(error, self._task, self._workplace, self._work.place if self._work else "")
+            return failures.describe(error, self._task, self._env, self._work.place if self._work else "")
 
     def progress(self) -> Progress:
         """May be called from any thread."""
@@ -63,7 +63,7 @@ class Attempt:
         # What a pass sets in context variables, such as NumPy's error handling, ends with it.
         while (done := copy_context().run(self._try_fresh_pass)) is None:
             self._passes += 1
-            _remove_engine_files(self._workplace.folder)
+            _remove_engine_files(self._env.folder)
         return done
 
     def _try_fresh_pass(self) -> Done | None:
@@ -82,7 +82,7 @@ class Attempt:
         skipper = self._skipper
         skipper.start_pass()
         kind = {"sample": Sample, "map": Map if program.reducers else MapOnly, "reduce": Reduce}[task.kind]
-        work = self._work = kind(program, dumps, task, self._workplace, skipper)
+        work = self._work = kind(program, dumps, task, self._env, skipper)
         work.context.seed = self._seed
         try:
             done = _run_pass(work)
@@ -95,14 +95,14 @@ class Attempt:
 
 
 def _run_pass(work: Work) -> Done:
-    workplace, skipper = work.workplace, work.skipper
+    env, skipper = work.env, work.skipper
     started = perf_counter()
     with ExitStack() as stack:
         stack.enter_context(entered(work.context))
-        stack.callback(hooks.open_input.reset, hooks.open_input.set(workplace.open_input))
-        stack.callback(hooks.scratch.reset, hooks.scratch.set(workplace.folder))
-        stack.callback(hooks.shared_scratch.reset, hooks.shared_scratch.set(os.path.dirname(workplace.folder)))
-        stack.callback(hooks.memory.reset, hooks.memory.set(workplace.memory))
+        stack.callback(hooks.open_input.reset, hooks.open_input.set(env.open_input))
+        stack.callback(hooks.scratch.reset, hooks.scratch.set(env.folder))
+        stack.callback(hooks.shared_scratch.reset, hooks.shared_scratch.set(os.path.dirname(env.folder)))
+        stack.callback(hooks.memory.reset, hooks.memory.set(env.memory))
         stack.callback(hooks.bad_record.reset, hooks.bad_record.set(skipper.unreadable if skipper.limit else None))
         if work.program.profile:
             from cProfile import Profile

@@ -37,7 +37,7 @@ def group_batches(work: Work, run: Run, audit: Partitioner | None) -> GroupBatch
 def _group_limit(work: Work) -> int:
     if work.program.reducer is not None:
         return GROUP_BYTES
-    return min(max(work.workplace.memory // 4, GROUP_BYTES), _LARGEST_GROUP)
+    return min(max(work.env.memory // 4, GROUP_BYTES), _LARGEST_GROUP)
 
 
 def reduce_batches(work: Work, batches: GroupBatches) -> None:

@@ -1,27 +1,25 @@
 """Feeds a `batch_mapper`."""
 
-from collections.abc import Iterable, Sequence
-from typing import TYPE_CHECKING, Any
+from collections.abc import Iterable, Iterator, Sequence
+from typing import Any
 
 import pyarrow as pa
 
 from fastmr.formats.from_arrow import to_list
 from fastmr.task.batch_results import emit_result
 from fastmr.task.narrowing import Batch
-
-if TYPE_CHECKING:
-    from fastmr.task.mapping import Reading
+from fastmr.task.work import Work
 
 
-def map_batches(work: "Reading", batches: Iterable[pa.RecordBatch], mapper: Any) -> None:
-    """An iterator of batches may have `positions`: where in the file each row of its latest batch is."""
+def map_batches(work: Work, batches: Iterable[pa.RecordBatch], mapper: Any) -> Iterator[int]:
+    """Yield the rows of each batch once it is mapped. `batches` may have `positions`: where its latest rows are."""
     for batch in batches:
         _Rows(work, mapper, batch, getattr(batches, "positions", None)).run()
-        work.input_records += batch.num_rows
+        yield batch.num_rows
 
 
 class _Rows(Batch):
-    def __init__(self, work: "Reading", mapper: Any, rows: pa.RecordBatch, positions: Sequence[int] | None) -> None:
+    def __init__(self, work: Work, mapper: Any, rows: pa.RecordBatch, positions: Sequence[int] | None) -> None:
         super().__init__(work, rows.num_rows)
         self._mapper = mapper
         self._rows = rows

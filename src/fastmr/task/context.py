@@ -12,7 +12,7 @@ from types import SimpleNamespace
 from typing import Any, cast
 
 from fastmr.errors import UsageError
-from fastmr.task.spec import Skipped, Task, Workplace
+from fastmr.spec import AttemptEnv, Skipped, Task
 
 BUILT_IN_COUNTERS = frozenset(
     f"{group}.{name}"
@@ -31,7 +31,7 @@ BUILT_IN_COUNTERS = frozenset(
 class Context:
     """Where the calling code runs."""
 
-    def __init__(self, task: Task, workplace: Workplace, side_output: Callable[[str, Any], Any]) -> None:
+    def __init__(self, task: Task, env: AttemptEnv, side_output: Callable[[str, Any], Any]) -> None:
         self.path: str | None = None
         """The input file being mapped; None in a reducer."""
         self.phase = "reduce" if task.kind == "reduce" else "map"
@@ -39,8 +39,8 @@ class Context:
         """The task's number in its phase."""
         self.attempt = task.attempt
         """0 for a task's first attempt."""
-        self.host = workplace.host
-        self.scratch = workplace.folder
+        self.host = env.host
+        self.scratch = env.folder
         """A folder for temporary files, removed after the task."""
         self.seed = 0
         """64 bits that differ from task to task, and are the same on a retry."""
@@ -49,7 +49,7 @@ class Context:
         self._task = task
         self._skipped: list[Skipped] = []
         self._has_side_output = False
-        self._shipped = workplace.shipped
+        self._shipped = env.shipped
         self._side_output = side_output
         self._counts: defaultdict[str, int] = defaultdict(int)
 
@@ -89,13 +89,13 @@ def _outside_a_task() -> Context:
     import tempfile
 
     atexit.register(shutil.rmtree, folder := tempfile.mkdtemp(prefix="fastmr-context-"), ignore_errors=True)
-    workplace = SimpleNamespace(host="localhost", folder=folder, shipped=os.path.abspath)
+    env = SimpleNamespace(host="localhost", folder=folder, shipped=os.path.abspath)
     sides: dict[str, Any] = {}
 
     def side_output(name: str, format: Any) -> Any:
         return sides.setdefault(name, _Kept() if format is None else _KeptPairs())
 
-    return Context(Task(kind="map", index=0), cast(Workplace, workplace), side_output)
+    return Context(Task(kind="map", index=0), cast(AttemptEnv, env), side_output)
 
 
 class _Kept(io.BytesIO):

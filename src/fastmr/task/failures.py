@@ -5,7 +5,7 @@ import os
 
 from fastmr.errors import CorruptError, Error, InputError, UnreadableInput
 from fastmr.formats.store_errors import StoreError
-from fastmr.task.spec import Cause, Failed, Task, Workplace
+from fastmr.spec import AttemptEnv, Cause, Failed, Task
 
 _FULL = {errno.ENOSPC, errno.EDQUOT, errno.EFBIG}
 _HOST_ERRORS = _FULL | {errno.EIO, errno.EROFS}
@@ -23,19 +23,19 @@ def is_the_hosts(error: BaseException) -> bool:
     return isinstance(error, OSError) and error.errno in _HOST_ERRORS
 
 
-def describe(error: BaseException, task: Task, workplace: Workplace, place: str) -> Failed:
+def describe(error: BaseException, task: Task, env: AttemptEnv, place: str) -> Failed:
     """`place` is the record or key at fault, if one is."""
     kind = "reduce" if task.kind == "reduce" else "map"
-    who = f"{kind} task {task.index} on {workplace.host}"
+    who = f"{kind} task {task.index} on {env.host}"
     if isinstance(error, CorruptError):
         return Failed(cause="corrupt", message=f"In {who}: {error}", source=error.source)
     if isinstance(error, InputError):
         cause: Cause = "unreadable" if isinstance(error, UnreadableInput) else "input"
         return Failed(cause=cause, message=f"{place}: {error}" if place else str(error))
-    in_scratch = isinstance(error, OSError) and str(error.filename).startswith(workplace.folder)
+    in_scratch = isinstance(error, OSError) and str(error.filename).startswith(env.folder)
     if isinstance(error, OSError) and (in_scratch or is_the_hosts(error)):
         cause = "output" if isinstance(error, OutputError) else "host"
-        return Failed(cause=cause, message=f"In {who}, {_disk_problem(error, workplace.folder, in_scratch)}")
+        return Failed(cause=cause, message=f"In {who}, {_disk_problem(error, env.folder, in_scratch)}")
     head = f"In {who}, at {place}" if place else f"In {who}"
     return Failed(cause="user", message=f"{head}:\n{story(error)}")
 

@@ -23,8 +23,8 @@ from fastmr._native.streams import IterableSource, emit
 from fastmr._native.streams import Source as Records
 from fastmr.errors import UsageError
 from fastmr.formats.base import Split
+from fastmr.spec import MAP_OUTPUT, Done, MappedInput, TaskMapper
 from fastmr.task import heap
-from fastmr.task.spec import MAP_OUTPUT, Done, Source, TaskMapper
 from fastmr.task.work import MERGE_SHARE, Work, in_use
 
 _LARGEST_ARENA = 512 << 20  # sorting more at once is no faster
@@ -51,7 +51,7 @@ class Reading(Work):
         self._size = sum(split.size for _, split in self.splits)
         self._input_bytes = 0
         self._passed = 0
-        self._current: tuple[Source, Split, Records | None] | None = None
+        self._current: tuple[MappedInput, Split, Records | None] | None = None
 
     def read(self, splits: Iterable[tuple[int, Split]]) -> None:
         """Map these splits into `sink`."""
@@ -67,13 +67,14 @@ class Reading(Work):
                     for split in parts:
                         self._read_split(source, split)
 
-    def _read_split(self, source: Source, split: Split) -> None:
+    def _read_split(self, source: MappedInput, split: Split) -> None:
         self.context.path = split.path or None
         if source.batched:
             from fastmr.task.batches import map_batches
 
             self._current = source, split, None
-            map_batches(self, source.input.batches(split), source.mapper)
+            for rows in map_batches(self, source.input.batches(split), source.mapper):
+                self.input_records += rows
             self._passed_split(source, split, 0)
         else:
             with closing(_as_records(self._records(source, split))) as records:
@@ -81,13 +82,13 @@ class Reading(Work):
                 self._map(records, source.mapper)
             self._passed_split(source, split, records.records)
 
-    def _passed_split(self, source: Source, split: Split, records: int) -> None:
+    def _passed_split(self, source: MappedInput, split: Split, records: int) -> None:
         self._current = None
         self.input_records += records
         self._input_bytes += source.input._bytes_read(split) if hasattr(source.input, "_bytes_read") else split.size
         self._passed += split.size
 
-    def _map_task(self, source: Source, splits: Iterable[Split]) -> None:
+    def _map_task(self, source: MappedInput, splits: Iterable[Split]) -> None:
         from fastmr._native.feeding import TaskRecords
 
         first, opened = self.guard.ordinal + 1, self._opened(source, splits)
@@ -107,7 +108,7 @@ class Reading(Work):
                     self.place = self.locate(latest.key, latest.value)[0]
                 raise raised
 
-    def _opened(self, source: Source, splits: Iterable[Split]) -> Generator[Records, None, None]:
+    def _opened(self, source: MappedInput, splits: Iterable[Split]) -> Generator[Records, None, None]:
         """A split that the function leaves unfinished counts with all its bytes, and the records that it took."""
         for split in splits:
             self.context.path = split.path or None
@@ -118,7 +119,7 @@ class Reading(Work):
                 finally:
                     self._passed_split(source, split, records.records)
 
-    def _records(self, source: Source, split: Split) -> Iterable[Any]:
+    def _records(self, source: MappedInput, split: Split) -> Iterable[Any]:
         # A subclass that redefines `read` must be asked, and a record that is skipped is reported whole.
         read_fields = vars(type(source.input)).get("_read_fields")
         if read_fields is None or self.skipper.limit:
@@ -195,7 +196,7 @@ class Map(Reading):
     _spiller: Spiller | None = None
 
     def run(self) -> Done:
-        memory = self.workplace.memory
+        memory = self.env.memory
         size = max(4096, min(memory - memory // MERGE_SHARE, _LARGEST_ARENA))
         arena = _idle_arenas.pop() if _idle_arenas else None
         if arena is None or arena.size != size:
@@ -206,7 +207,7 @@ class Map(Reading):
             _idle_arenas[:] = [arena]
 
     def _run_in(self, arena: Arena) -> Done:
-        program, folder = self.program, self.workplace.folder
+        program, folder = self.program, self.env.folder
         boundaries = self.task.boundaries if program.total_order else None
         partitioner = Partitioner(program.reducers, program.partitioner, boundaries, program.sort_values)
         combiner = program.reducer if program.combiner is None and is_fold(program.reducer) else program.combiner

@@ -19,7 +19,7 @@ from fastmr._native.ranges import KeyRange
 from fastmr._native.resorted import Resorted
 from fastmr._native.runfile import BLOCK_BYTES, RunWriter, SegmentReader, segment_range
 from fastmr._native.streams import Run
-from fastmr.task.spec import Segment
+from fastmr.spec import Segment
 
 T = TypeVar("T")
 

@@ -14,7 +14,7 @@ class Batch:
         self._work = work
         self._count = count
         self.first = work.guard.ordinal + 1
-        self._cell = work.workplace.cell.cast("B").cast("q")
+        self._cell = work.env.cell.cast("B").cast("q")
 
     def call(self, start: int, end: int) -> None:
         """Give these rows to the function, and emit its result."""

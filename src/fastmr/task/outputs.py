@@ -13,21 +13,21 @@ from fastmr.formats.base import Output, Writer
 from fastmr.formats.compression import sink_of
 from fastmr.formats.divided import Divided
 from fastmr.formats.resolve import as_output
+from fastmr.spec import AttemptEnv, Task
 from fastmr.task.failures import OutputError
-from fastmr.task.spec import Task, Workplace
 
 
 class _OutputFile(io.RawIOBase):
     """Counts bytes and time. `close` leaves the file open, so that only `finish` completes it."""
 
-    def __init__(self, workplace: Workplace, name: str) -> None:
+    def __init__(self, env: AttemptEnv, name: str) -> None:
         self.name = name
         self.size = 0
         self.seconds = 0.0
         self._stream: IO[bytes] | None = None
         self._failure: OutputError | None = None
         with self._watched():
-            self._stream = workplace.create(name)
+            self._stream = env.create(name)
 
     @contextmanager
     def _watched(self) -> Iterator[None]:
@@ -74,10 +74,10 @@ class _OutputFile(io.RawIOBase):
 
 
 class Outputs:
-    def __init__(self, task: Task, workplace: Workplace, *, skipping: bool = False) -> None:
+    def __init__(self, task: Task, env: AttemptEnv, *, skipping: bool = False) -> None:
         self._skipping = skipping
         self._task = task
-        self._workplace = workplace
+        self._env = env
         self._parts: list[_OutputFile] = []
         self._earlier_size = 0
         """Of the parts before the last, which are complete."""
@@ -103,7 +103,7 @@ class Outputs:
         if self._parts:
             self._parts[-1].finish()
         self._earlier_size = self.part_size
-        self._parts.append(_OutputFile(self._workplace, name))
+        self._parts.append(_OutputFile(self._env, name))
         return cast(IO[bytes], self._parts[-1])
 
     def side(self, name: str, format: Any = None) -> Any:
@@ -139,7 +139,7 @@ class Outputs:
 
     def _side_file(self, name: str, suffix: str) -> _OutputFile:
         task = self._task
-        self._side_files.append(_OutputFile(self._workplace, f"_side/{name}-{task.kind}-{task.index:05}{suffix}"))
+        self._side_files.append(_OutputFile(self._env, f"_side/{name}-{task.kind}-{task.index:05}{suffix}"))
         return self._side_files[-1]
 
     def finish(self) -> list[str]:

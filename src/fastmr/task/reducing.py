@@ -9,8 +9,8 @@ from fastmr._native.heavy import describe
 from fastmr._native.loops import Groups, copy_groups, reduce_groups
 from fastmr._native.partition import Partitioner
 from fastmr._native.streams import Run, Sink
+from fastmr.spec import Done, Segment
 from fastmr.task.mapping import is_fold
-from fastmr.task.spec import Done, Segment
 from fastmr.task.work import Work, in_use
 
 if TYPE_CHECKING:
@@ -28,7 +28,7 @@ class Reduce(Work):
         if program.partitioner is not None:
             audit = Partitioner(program.reducers, program.partitioner, None, program.sort_values)
         started = perf_counter()
-        segments = self.workplace.segments()
+        segments = self.env.segments()
         self._size = sum(segment.length for segment in segments)
         if cuts := self._cuts(segments):
             return Done(cuts=cuts)
@@ -64,7 +64,7 @@ class Reduce(Work):
             return self.outputs.part(self.program.output)
         from fastmr.task.sharing import piece_output
 
-        return piece_output(self.program, self.workplace.folder)
+        return piece_output(self.program, self.env.folder)
 
     def _join_pieces(self) -> Done:
         from fastmr.task.sharing import join_pieces

@@ -11,8 +11,8 @@ from typing import Any
 from fastmr._native.sampler import Sampler
 from fastmr.formats.base import Split
 from fastmr.formats.windows import Windows
+from fastmr.spec import Done, MappedInput, TaskMapper
 from fastmr.task.mapping import Reading
-from fastmr.task.spec import Done, Source, TaskMapper
 
 _KEYS_PER_PARTITION = 400
 _KEYS_PER_WINDOW = 8
@@ -58,7 +58,7 @@ class Sample(Reading):
                 return Done(sample=[(key, out_of * sampler.records / len(sampler.keys)) for key in sampler.keys])
             out_of = max(out_of * max(records, 1) * _SHORTFALL // (2 * keys), 1)  # The records are few, or long.
 
-    def _read_split(self, source: Source, split: Split) -> None:
+    def _read_split(self, source: MappedInput, split: Split) -> None:
         input: Any = source.input
         for window in input._windows(split, self._windows) if _has_windows(source) else [split]:
             super()._read_split(source, window)
@@ -67,7 +67,7 @@ class Sample(Reading):
         return {}
 
 
-def _has_windows(source: Source) -> bool:
+def _has_windows(source: MappedInput) -> bool:
     """A task mapper may rely on its records being all there, and in a row."""
     return getattr(source.input, "_starts_anywhere", False) and not isinstance(source.mapper, TaskMapper)
 

@@ -16,8 +16,8 @@ from fastmr._native.ranges import replay, sample_keys
 from fastmr._native.streams import Sink
 from fastmr.code.walk import Walk
 from fastmr.errors import JobError
+from fastmr.spec import PIECE, Program, Segment
 from fastmr.task.merging import reader_of
-from fastmr.task.spec import PIECE, Program, Segment
 
 _SAMPLES_PER_PIECE = 64
 _LARGEST_SHARE = 0.8

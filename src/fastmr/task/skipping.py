@@ -9,8 +9,8 @@ the shortest start of the records that makes it fail in the same way. The last r
 
 from fastmr._native.heavy import describe
 from fastmr.errors import CorruptError, Error, InputError
+from fastmr.spec import Skipped
 from fastmr.task.failures import is_the_hosts
-from fastmr.task.spec import Skipped
 
 _MAX_CONTENT = 64 << 10
 

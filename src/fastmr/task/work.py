@@ -10,11 +10,11 @@ from weakref import proxy
 from fastmr._native.guard import Guard
 from fastmr._native.heavy import HeavyKeys
 from fastmr._native.streams import Sink, emit
+from fastmr.spec import AttemptEnv, Done, Program, Task
 from fastmr.task.context import Context, context
 from fastmr.task.merging import Merges
 from fastmr.task.outputs import Outputs
 from fastmr.task.skipping import Skipper
-from fastmr.task.spec import Done, Program, Task, Workplace
 
 MERGE_SHARE = 8  # one part in this many of a slot's memory is for merging; the arena has the rest
 
@@ -23,19 +23,19 @@ class Work:
     """A subclass defines `run`, and the three ways to look at it, which any thread may call while it runs."""
 
     def __init__(
-        self, program: Program, dumps: Callable[[Any], bytes], task: Task, workplace: Workplace, skipper: Skipper
+        self, program: Program, dumps: Callable[[Any], bytes], task: Task, env: AttemptEnv, skipper: Skipper
     ) -> None:
         self.program = program
         self.dumps = dumps
         self.task = task
-        self.workplace = workplace
+        self.env = env
         self.skipper = skipper
-        self.outputs = Outputs(task, workplace, skipping=skipper.limit > 0)
-        self.context = Context(task, workplace, self.outputs.side)
+        self.outputs = Outputs(task, env, skipping=skipper.limit > 0)
+        self.context = Context(task, env, self.outputs.side)
         self.context._skipped = skipper.skipped
-        self.merges = Merges(workplace.folder, max(1, workplace.memory // MERGE_SHARE), program.fan_in)
+        self.merges = Merges(env.folder, max(1, env.memory // MERGE_SHARE), program.fan_in)
         self.heavy = HeavyKeys(program.sort_values)
-        self.guard = Guard(workplace.cell, skipper.known, partial(Work._on_error, proxy(self)))
+        self.guard = Guard(env.cell, skipper.known, partial(Work._on_error, proxy(self)))
         """It refers to this object weakly, so that the functions' state is freed as soon as the attempt is."""
         self.sink = Sink()
         self.seconds: dict[str, float] = {}

@@ -9,7 +9,7 @@ from typing import NamedTuple
 
 from msgspec import Struct
 
-from fastmr.task.spec import Done, Failed, Progress, Task
+from fastmr.spec import Done, Failed, Progress, Task
 
 
 class HostSettings(Struct, frozen=True):

@@ -14,9 +14,9 @@ from msgspec.structs import replace
 from fastmr._native.indexes import Indexes
 from fastmr.code.loading import LoadedProgram
 from fastmr.errors import UsageError
+from fastmr.spec import Done, Failed, Segment
 from fastmr.storage.destination import Destination, marker_name, staged_name
 from fastmr.storage.names import kept_name, kept_part
-from fastmr.task.spec import Done, Failed, Segment
 from fastmr.wire.messages import Data, Read
 from fastmr.worker.orders import Assign, Load, Outcome, upload_folder
 
@@ -48,7 +48,7 @@ class RoundEnv:
 
 
 class SlotAttemptEnv:
-    """The `Workplace` of one attempt. `ask` gets a block of a file that only another host holds."""
+    """The `AttemptEnv` of one attempt. `ask` gets a block of a file that only another host holds."""
 
     def __init__(
         self, round: RoundEnv, order: Assign, cell: memoryview, ask: Callable[[Read], Data] | None = None

@@ -2,7 +2,7 @@
 
 from msgspec import field
 
-from fastmr.task.spec import Done, Failed, Segment, Task
+from fastmr.spec import Done, Failed, Segment, Task
 from fastmr.wire.messages import Beat, Data, Message, Read
 
 

@@ -13,7 +13,7 @@ from typing import TYPE_CHECKING, Any, Protocol
 
 from msgspec import structs
 
-from fastmr.task.spec import MAP_OUTPUT, Done, Failed, Progress
+from fastmr.spec import MAP_OUTPUT, Done, Failed, Progress
 from fastmr.wire import messages as wire
 from fastmr.worker import disposal, scratch
 from fastmr.worker.orders import Assign, Load, Outcome, upload_folder

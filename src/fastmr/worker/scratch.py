@@ -11,7 +11,7 @@ from contextlib import suppress
 from tempfile import gettempdir, mkdtemp
 
 from fastmr.errors import UsageError
-from fastmr.task.spec import MAP_OUTPUT
+from fastmr.spec import MAP_OUTPUT
 from fastmr.worker.disposal import Disposal, remove
 
 _LOCK = "lock"

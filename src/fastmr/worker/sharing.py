@@ -6,7 +6,7 @@ from itertools import count, pairwise
 
 from msgspec.structs import replace
 
-from fastmr.task.spec import PIECE, Done, Progress, Task
+from fastmr.spec import PIECE, Done, Progress, Task
 from fastmr.wire import messages as wire
 
 _FROM_THE_JOIN = ("reduce.input_bytes", "output.records", "output.bytes")

@@ -18,8 +18,8 @@ from typing import TextIO
 
 from msgspec import msgpack, structs
 
+from fastmr.spec import Failed
 from fastmr.task.attempt import Attempt
-from fastmr.task.spec import Failed
 from fastmr.wire.channel import Channel
 from fastmr.wire.messages import Beat, Data, Read
 from fastmr.worker.environment import RoundEnv, SlotAttemptEnv

@@ -7,8 +7,8 @@ attempts that were given up still report.
 from collections import Counter
 
 from fastmr.coordinator import events as ev
+from fastmr.spec import Done, Failed, Skipped
 from fastmr.storage.names import kept_part
-from fastmr.task.spec import Done, Failed, Skipped
 from fastmr.wire.messages import HeldFile
 from support.simulator.program import value
 

@@ -13,8 +13,9 @@ from fastmr.errors import UsageError
 from fastmr.formats.base import Pair, Rows, Split
 from fastmr.formats.columns import all_found, name_list
 from fastmr.formats.compression import codec_of
+from fastmr.formats.csv.conversion import Conversion, Parsed
 from fastmr.formats.csv.header import Header, Layout, read_header
-from fastmr.formats.csv.parsing import SCANNED, Conversion, Parsed, Parser
+from fastmr.formats.csv.parsing import SCANNED, Parser
 from fastmr.formats.csv.rows import Block, Dialect, row_blocks, row_start, row_starts
 from fastmr.formats.files import MAX_RECORD_SIZE, WHOLE, FileInfo, Paths, whole_number
 from fastmr.formats.lines import LineInput

@@ -19,7 +19,7 @@ from fastmr.formats.csv.header import Header, is_blank
 from fastmr.formats.csv.rows import Block
 
 if TYPE_CHECKING:
-    from fastmr.formats.csv.parsing import Conversion, Parsed
+    from fastmr.formats.csv.conversion import Conversion, Parsed
 
 _LINE = re.compile(rb"([^\r\n]*)[\r\n]*")
 

@@ -8,8 +8,8 @@ from typing import IO, Any
 
 from fastmr._native.rowsinks import CsvSink
 from fastmr._native.text import to_json
-from fastmr.formats.base import Partitioned, Writer
-from fastmr.formats.columns import Columns, Names, partitioned_table, refuse_misspelt
+from fastmr.formats.base import Writer
+from fastmr.formats.columns import Columns, Names, Partitioned, partitioned_table, refuse_misspelt
 from fastmr.formats.compression import CompressibleOutput
 from fastmr.formats.csv.input import Csv, character
 

@@ -4,42 +4,21 @@ The native scanner takes a block of ordinary rows, and `library` any other. So a
 nothing unusual in it is read without importing pyarrow.
 """
 
-from collections.abc import Container, Iterator, Mapping, Sequence
+from collections.abc import Container, Iterator, Mapping
 from functools import cached_property
-from typing import TYPE_CHECKING, Any, NamedTuple
+from typing import TYPE_CHECKING, Any
 
 from fastmr._native.csvscan import CsvScanner, Treatment
 from fastmr.errors import InputError
 from fastmr.formats.columns import missing_column, respelled
+from fastmr.formats.csv.conversion import Conversion, Parsed
 from fastmr.formats.csv.header import Header
 from fastmr.formats.csv.rows import Block
 
 if TYPE_CHECKING:
-    import pyarrow as pa
-
-    from fastmr._native.arrays import Packed
     from fastmr.formats.csv.library import LibraryParser
 
-Parsed = tuple[Sequence[int], dict[str, "Packed | pa.Array"]]
-"""Offsets, and the columns of the rows that stand at them."""
-
 SCANNED = {str: Treatment.AS_TEXT, int: Treatment.AS_INT, float: Treatment.AS_FLOAT}
-
-
-class Conversion(NamedTuple):
-    """What the user said of the fields."""
-
-    columns: list[str] | None
-    types: Mapping[str, Any]
-    """Each is one of `SCANNED`, or any other pyarrow type."""
-    nulls: list[str]
-    decimal: str
-    ragged: bool
-    strip: bool
-
-    def spelled(self, names: list[str]) -> list[str]:
-        """A file's names, in the letter case that the user gave them."""
-        return respelled(respelled(names, self.types), self.columns or ())
 
 
 class Parser:

@@ -19,8 +19,8 @@ from fastmr.errors import UsageError
 from fastmr.formats import hooks
 from fastmr.formats.arrow import BATCH_BYTES, CONVERSION_ERRORS, arrow_types
 from fastmr.formats.arrow_casts import common_type
-from fastmr.formats.base import Output, Partitioned, Split, Writer
-from fastmr.formats.columns import Columns, Names, missing_column, misspelt, partitioned_table, unfilled
+from fastmr.formats.base import Output, Split, Writer
+from fastmr.formats.columns import Columns, Names, Partitioned, missing_column, misspelt, partitioned_table, unfilled
 from fastmr.formats.compression import level_in
 from fastmr.formats.parquet.input import Parquet
 from fastmr.formats.streams import borrowed

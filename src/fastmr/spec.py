@@ -1,4 +1,4 @@
-"""What a task is given and what it returns. All but `Program` and `Workplace` travel as msgspec messages."""
+"""What a task is given and what it returns. All but `Program` and `AttemptEnv` travel as msgspec messages."""
 
 from collections.abc import Callable, Sequence
 from typing import IO, Any, Literal, NamedTuple, Protocol
@@ -44,7 +44,7 @@ def check_functions(**functions: Any) -> None:
         raise UsageError(f"Give either a {given[0]} or a {given[1]}, not both.")
 
 
-class Source(NamedTuple):
+class MappedInput(NamedTuple):
     """One input with the mapper that reads it."""
 
     input: Input
@@ -55,7 +55,7 @@ class Source(NamedTuple):
 class Program(Struct, kw_only=True):
     """One round's code and settings. Each attempt gets a copy of its own; see `fastmr.code`."""
 
-    sources: list[Source]
+    sources: list[MappedInput]
     output: Output
     reducers: int
     reducer: Any = None
@@ -105,7 +105,7 @@ class Segment(NamedTuple):
     """The records of tiny segments from this map and the next ones, if they have been read and checked already."""
 
 
-class Workplace(Protocol):
+class AttemptEnv(Protocol):
     """What the host lends to one attempt."""
 
     host: str
@@ -169,7 +169,7 @@ class Done(Struct, kw_only=True, omit_defaults=True, tag=True):
     seconds: dict[str, float] = {}
     """Time by activity: `user` (with reading the input), `sort`, `spill`, `shuffle`, `merge`, `output`."""
     files: list[str] = []
-    """The names given to `Workplace.create` that are to be committed: the part, then side outputs."""
+    """The names given to `AttemptEnv.create` that are to be committed: the part, then side outputs."""
     digest: int = 0
     """Map: 63 bits that differ if the output differs."""
     heavy_keys: list[HeavyKey] = []
