@@ -30,6 +30,14 @@ def test_random_schedules_end_with_the_right_answer(first):
         assert seen[story], f"no schedule led to {story}"
 
 
+@pytest.mark.parametrize("seed", [2109, 3108, 5387, 7954])
+def test_rare_schedules(seed):
+    """A resumed map's skipped records, a copy that outlives its source, a holder not yet known dead, and the
+    restart of the only sound host."""
+    abort = Simulation(seed).run().abort
+    assert abort is None or abort.failure.cause == "lost"
+
+
 def test_a_seed_fixes_the_schedule():
     first, second = Simulation(7).run(), Simulation(7).run()
     assert (first.now, first.finished, first.seen) == (second.now, second.finished, second.seen)

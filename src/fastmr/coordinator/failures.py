@@ -26,7 +26,7 @@ class RetryPolicy:
     ) -> None:
         self._settings, self._roster, self._inputs, self._usable = settings, roster, inputs, usable
 
-    def failed(self, phase: Phase, attempt: AttemptState, failure: Failed) -> Verdict:
+    def failed(self, phase: Phase, attempt: AttemptState, failure: Failed, now: float) -> Verdict:
         """Give up on a task that has failed often enough on hosts known to work, or on every host."""
         task = phase.tasks[attempt.index]
         failed_on = task.failed_on = (*task.failed_on, attempt.host)
@@ -38,6 +38,8 @@ class RetryPolicy:
                 return retry_delay(self._settings, len(failed_on)) if passing else 0
             if self._roster.expecting:
                 return UNTIL_A_HOST_COMES
+            if phase.proven and phase.proven.isdisjoint(self._usable) and now < self._roster.may_return_until:
+                return self._roster.may_return_until - now  # A host that worked may be about to restart.
         message = f"{failure.message}\nThe task failed {len(failed_on)} times, so the job was stopped."
         return replace(failure, message=message)
 
@@ -51,6 +53,11 @@ class RetryPolicy:
             task.failed_on += () if files else (attempt.host,)
             return self.lost(phase, attempt.index, failure.message)
         return UNTIL_A_HOST_COMES if self._roster.expecting else failure
+
+    def unanswered(self, phase: Phase, index: int, message: str) -> Verdict:
+        """The input's holder may be dead, which the driver learns only later. So the tries must last until then."""
+        verdict, earlier = self.lost(phase, index, message), phase.tasks[index].losses - 1
+        return verdict or (retry_delay(self._settings, earlier) if earlier else 0)
 
     def lost(self, phase: Phase, index: int, message: str) -> Verdict:
         """Count an end that was probably not the task's fault."""

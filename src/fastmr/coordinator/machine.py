@@ -208,7 +208,7 @@ class Coordinator:
             self.tasks.admit(host, now)
 
     def _host_lost(self, id: int | None, label: str, reason: str, now: float) -> None:
-        if host := self.roster.lost(id, label, reason):
+        if host := self.roster.lost(id, label, reason, now):
             self.inputs.forget(host.id)
             self.parts.forget(host.id)
             if self.tasks:

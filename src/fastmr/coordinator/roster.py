@@ -19,6 +19,8 @@ class Roster:
         """Label -> reason."""
         self.exhausted = False
         self.patience = PATIENCE * settings.host_timeout
+        self.may_return_until = 0.0
+        """Until when the host that was lost last may be expected back."""
         self.surveying: set[int] = set()
         """The hosts that have yet to say what they hold of this round's input."""
         self._opening: set[int] = set()
@@ -40,11 +42,12 @@ class Roster:
         self.expected.discard(host.label)
         self.heard.add(host.label)
 
-    def lost(self, id: int | None, label: str, reason: str) -> HostState | None:
+    def lost(self, id: int | None, label: str, reason: str, now: float) -> HostState | None:
         self.expected.discard(label)
         self.absent.setdefault(label, reason)
         if id is None:
             return None
+        self.may_return_until = now + self.patience
         self._opening.discard(id)
         self.surveying.discard(id)
         return self.hosts.pop(id, None)

@@ -125,7 +125,7 @@ class Scheduler:
         elif cause in ("input", "unreadable"):
             verdict = policy.unreadable(phase, attempt, failure)
         elif cause == "lost":
-            verdict = policy.lost(phase, attempt.index, failure.message)
+            verdict = policy.unanswered(phase, attempt.index, failure.message)
         elif cause == "corrupt" and phase is self.reduces and failure.source in self.maps.tasks:
             # An older reduce may have read output that has been replaced since. If not, its retry will tell.
             if attempt.serial > (serial := self.maps.tasks[failure.source].serial):
@@ -136,7 +136,7 @@ class Scheduler:
             if self._skipped - task.skipped + len(task.crashed) // 2 > limit:
                 verdict = failures.too_many_skipped(limit, failure.message)
         else:
-            verdict = policy.failed(phase, attempt, failure)
+            verdict = policy.failed(phase, attempt, failure, now)
         self._follow(phase, attempt.index, verdict, now)
 
     def tick(self, now: float) -> None:
@@ -175,6 +175,8 @@ class Scheduler:
 
     def _review_deferred(self, now: float) -> None:
         expecting = self._roster.expecting
+        if any(map(self._inputs.holders, self._lacking)):  # A copy that was under way has arrived.
+            self._end_deferrals()
         for path, since in self._lacking.items():
             if not expecting and now - since > self._roster.patience:
                 message = f"Every host that has the input {os.fsdecode(path)} is gone.{listed(self._roster.absent)}"
@@ -381,6 +383,9 @@ class Scheduler:
         self.usable[host.id] = host
         self._refile(host)
         self._reservations.stale = True
+        self._end_deferrals()
+
+    def _end_deferrals(self) -> None:
         self._lacking.clear()
         for phase in self.phases.values():
             for index in list(phase.deferred):
