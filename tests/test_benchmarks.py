@@ -33,9 +33,9 @@ def test_the_everyday_jobs_agree_with_duckdb(tmp_path):
     assert [line.split()[1] for line in printed.splitlines()[2:]] == ["objects", "join"]
 
 
-def test_the_cache_benchmark_prints_its_share(tmp_path):
-    command = [sys.executable, ROOT / "benchmarks/cache.py", "--lines", "20", "--runs", "1", "--folder", tmp_path]
-    assert "of a full one" in subprocess.run(command, capture_output=True, text=True, check=True).stdout
+def test_the_cached_daily_run_gives_the_full_runs_answer(tmp_path):
+    assert "With one new" in run("datasets.py", tmp_path, "daily")
+    assert list(tmp_path.iterdir()) == []
 
 
 def test_a_chain_gives_what_its_job_gives_in_the_dataset_benchmark(tmp_path):

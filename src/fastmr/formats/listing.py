@@ -21,7 +21,7 @@ _UNFINISHED = (STAGING, "_replacing.txt")
 _HIDDEN = ("_", ".")
 _WILDCARD = re.compile(r"[*?[]")
 _BOOKKEEPING = re.compile(
-    r"_SUCCESS|_temporary|_side|_(failed_)?(report\.json|log\.txt)|_skipped\.jsonl|_(common_)?metadata|_logs"
+    r"_SUCCESS|_temporary|_side|_rounds|_(failed_)?(report\.json|log\.txt)|_skipped\.jsonl|_(common_)?metadata|_logs"
     r"|_(started|committed)_\w+|__MACOSX|__pycache__|\..*\.crc|\._.*|\.DS_Store|\.git(keep|ignore|attributes)?|\.keep"
 )
 _TABLE_LOGS = {"_delta_log": "a Delta table", ".hoodie": "a Hudi table", "_spark_metadata": "a Spark streaming sink"}

@@ -1,4 +1,4 @@
-"""What the runner asks of a way to start agents. A launcher only supplies links; the runner does all the talking."""
+"""What the driver asks of a way to start agents. A launcher only supplies links; the driver does all the talking."""
 
 import os
 from typing import Protocol
@@ -41,7 +41,7 @@ class Arrivals(Protocol):
         """From `start`: the user named this host, so it may hold input. `connected` or `failed` will follow."""
 
     def connected(self, link: Link) -> None:
-        """An agent may be at the far end. The runner authenticates it, and closes the link in every case."""
+        """An agent may be at the far end. The driver authenticates it, and closes the link in every case."""
 
     def failed(self, name: str, reason: str) -> None:
         """This host could not be started."""

@@ -1,6 +1,6 @@
 """Agents that others start: the driver listens, and each agent joins it.
 
-Nothing is read from a connection here. Every one goes to the runner as a link, and is authenticated there.
+Nothing is read from a connection here. Every one goes to the driver as a link, and is authenticated there.
 """
 
 import os

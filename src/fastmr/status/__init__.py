@@ -1,4 +1,4 @@
 """What a run looks like from outside: progress, log lines, the live page and `_report.json`.
 
-The runner tells a `monitor.Monitor` what happens. Nothing here decides anything about the job.
+The driver tells a `monitor.Monitor` what happens. Nothing here decides anything about the job.
 """

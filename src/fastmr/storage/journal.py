@@ -18,6 +18,7 @@ from fastmr.code.fingerprint import Identity
 from fastmr.errors import UsageError
 from fastmr.spec import Done, Kind
 from fastmr.status.report import Round
+from fastmr.storage.destination import sync_descriptor
 
 VERSION = 2
 
@@ -143,7 +144,7 @@ class CommitLog:
             while self._unwritten:
                 del self._unwritten[: os.write(self._fd, self._unwritten)]
             if sync:
-                os.fsync(self._fd)
+                sync_descriptor(self._fd)
 
     def close(self) -> None:
         with suppress(OSError):
