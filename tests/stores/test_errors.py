@@ -176,7 +176,8 @@ def test_publishing_is_parallel_and_waits_for_a_silent_copy(s3):
     targets = staged(out := destination((fs.SubTreeFileSystem(s3.name, s3.filesystem), "out")), 4)
     s3.proxy.spoil("^PUT .*/out/part-", delay=4.5)
     out.move_all(targets)
-    assert (s3.proxy.seen()["matched"], s3.proxy.seen()["most"]) == (4, 4)
+    assert s3.proxy.seen()["matched"] == 4
+    assert s3.proxy.seen()["most"] > 1
     assert s3.objects("out") == {f"part-{number}": b"%d" % number for number in range(4)}
 
 

@@ -11,7 +11,7 @@ import sys
 import typing
 from collections.abc import Iterator
 from contextlib import suppress
-from functools import cache, cached_property, lru_cache, partial
+from functools import cache, cached_property, lru_cache, partial, partialmethod
 from types import BuiltinFunctionType, CodeType, FunctionType, MemberDescriptorType, ModuleType
 from typing import IO, Any
 
@@ -58,9 +58,11 @@ class Pickler(pickle.Pickler):
             return NotImplemented
         if kind is CodeType:  # cloudpickle would drop the file's name, which tracebacks and pdb need
             lines = _source_lines(thing, thing.co_filename)
-            return definitions.load_code, (marshal.dumps(thing, 2), lines, sys.implementation.cache_tag)
+            return definitions.load_code, (_marshalled(thing), lines, sys.implementation.cache_tag)
         if kind is cached_property:
             return kind, (thing.func,), {"attrname": thing.attrname}
+        if kind is partialmethod:
+            return partial(kind, **thing.keywords), (thing.func, *thing.args)
         if kind is Meta:
             return partial(Meta, **recipes.constraints(thing)), ()
         if kind is typing.ForwardRef:
@@ -154,6 +156,14 @@ def _annotations(kind: type) -> dict[str, Any]:
             hints = typing.get_type_hints(kind, localns={kind.__name__: kind}, include_extras=True)
             return {name: hints[name] for name in own}
     return own
+
+
+def _marshalled(code: CodeType) -> bytes:
+    """Version 2 gives the same bytes each time, but lacks the constant slices of Python 3.14."""
+    try:
+        return marshal.dumps(code, 2)
+    except ValueError:
+        return marshal.dumps(code)
 
 
 @lru_cache(4096)
