@@ -30,6 +30,10 @@ for _ in range(2):
     assert ray.is_initialized()
     until_free(1)
 
+numbers = fastmr.read(fastmr.Items(range(10), per_task=4), ray="auto")
+assert numbers.map(lambda n: (n % 2, n)).reduce_by_key(max).sort(reverse=True).collect() == [(1, 9), (0, 8)]
+until_free(1)
+
 def refusal(**options):
     try:
         list(job.collect(fastmr.Items([1]), ray="auto", _host_timeout=0.05, **options))

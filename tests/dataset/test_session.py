@@ -1,11 +1,14 @@
 """Sessions on real workers, and what a notebook shows."""
 
+import json
 import operator
 import os
 import traceback
+from urllib.request import urlopen
 
 import psutil
 import pytest
+from support.status_port import free_port
 
 import fastmr
 
@@ -67,3 +70,15 @@ def test_a_dataset_shows_its_steps_and_first_rows(items, capsys):
         "  map     round 1",
         "  reduce  sort()",
     ]
+
+
+def test_the_status_page_follows_a_dataset():
+    port = free_port()
+
+    def state(_):
+        with urlopen(f"http://127.0.0.1:{port}/status.json") as answer:
+            return json.load(answer)["state"]
+
+    with fastmr.Session(workers=1, status=port) as session:
+        for _ in range(2):
+            assert session.read(fastmr.Items([0])).map(state).distinct().map(state).collect() == ["running"]
