@@ -152,6 +152,8 @@ class Progress(Struct):
     fraction: float
     steps: int
     counters: dict[str, int]
+    status: str = ""
+    """What the task last said of itself."""
 
 
 class HeavyKey(Struct):

@@ -116,7 +116,11 @@ class Fleet:
             opened.stop(keep=self._keep)
         opened.thread.start()
 
+    def sending(self, name: str, sent: int, total: int) -> None:
+        self._monitor.sending(name, sent, total)
+
     def failed(self, name: str, reason: str) -> None:
+        self._monitor.sending(name, 0, 0)
         self._inbox.put((None, ev.HostLost(None, name, reason)))
 
     def lost(self, name: str, reason: str) -> None:

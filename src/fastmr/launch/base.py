@@ -43,6 +43,9 @@ class Arrivals(Protocol):
     def connected(self, link: Link) -> None:
         """An agent may be at the far end. The driver authenticates it, and closes the link in every case."""
 
+    def sending(self, name: str, sent: int, total: int) -> None:
+        """So many bytes of the environment have gone to this host. It is shown until `sent` reaches `total`."""
+
     def failed(self, name: str, reason: str) -> None:
         """This host could not be started."""
 

@@ -42,6 +42,7 @@ class Monitor:
         self._server: StatusServer | None = None
         self._display: Display | None = None
         self._warned: set[str] = set()
+        self._unopened = Lock()
 
     def __enter__(self) -> Self:
         if self._options.profile:
@@ -56,6 +57,7 @@ class Monitor:
         return self
 
     def __exit__(self, *_: object) -> None:
+        self._unopened.acquire(blocking=False)
         self._outlets.close()
         if self._profile and self._stats.round.number and not self._profile.write():
             log.warning("No task finished with a profile, so %s was not written.", self._profile.path)
@@ -78,6 +80,8 @@ class Monitor:
         return None if attempt is None else msgspec.json.encode(attempt)
 
     def _open_outlets(self) -> None:
+        if not self._unopened.acquire(blocking=False):
+            return
         if self._options.progress is not False and sys.stderr is not None:
             from fastmr.status.progress import Display
 
@@ -92,11 +96,9 @@ class Monitor:
     def round_started(
         self, number: int, name: str, maps: int, reducers: int, input_bytes: int, samples: int = 0
     ) -> None:
-        first = not self._stats.round.number
         with self._lock:
             self._stats.round_started(number, name, samples, maps, reducers, input_bytes, self._now())
-        if first:
-            self._open_outlets()
+        self._open_outlets()
         log.info("%s: %s in %s, %s", name, size(input_bytes), count(maps, "map"), count(reducers, "reduce"))
 
     def warn(self, text: str, *, aloud: bool = True) -> None:
@@ -105,6 +107,13 @@ class Monitor:
             with self._lock:
                 self._stats.warnings[text] = None
             (log.warning if aloud else log.info)("%s", text)
+
+    def sending(self, host: str, sent: int, total: int) -> None:
+        """The environment is on its way to this host. Any thread may say so."""
+        with self._lock:
+            self._stats.sending[host] = sent, total
+        if sent < total:
+            self._open_outlets()
 
     def host_joined(self, name: str, slots: int, memory: int) -> None:
         with self._lock:

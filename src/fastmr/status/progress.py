@@ -21,7 +21,11 @@ _BYTES = {"map": "map.input_bytes", "reduce": "reduce.input_bytes"}
 def _rows(report: Report) -> list[tuple[str, float, str]]:
     """For each phase a label, how much is done, and a remark."""
     prefix = f"round {report.rounds[-1].number} " if len(report.rounds) > 1 else ""
-    return [
+    sending = [
+        (f"environment to {one_line(host)}", sent / total, f"{size(sent)} of {size(total)}")
+        for host, (sent, total) in report.sending.items()
+    ]
+    return sending + [
         (f"{prefix}{kind}", phase.fraction, ", ".join(_facts(phase, report.counters.get(_BYTES.get(kind, "")), report)))
         for kind, phase in report.phases.items()
     ]
@@ -87,6 +91,8 @@ class Bars(Lines):
         columns = min(os.get_terminal_size(self._stream.fileno()).columns or 80, 110) - 1
         label_width = max(len(label) for label, _, _ in rows)
         bar_width = max(5, columns - label_width - 60)
+        if len(rows) < len(self._bars):
+            self.clear()
         self._bars += [self._new_bar() for _ in rows[len(self._bars) :]]
         for bar, (label, fraction, remark) in zip(self._bars, rows, strict=False):
             bar.n, bar.ncols = fraction, columns

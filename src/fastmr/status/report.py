@@ -182,6 +182,8 @@ class AttemptEntry(Struct, kw_only=True):
     error: str = ""
     stdout: str = ""
     stderr: str = ""
+    status: str = ""
+    """What the task last said of itself."""
     abridged: bool = False
     """In `/status.json`: `/attempts/ID.json` has more of the text."""
 
@@ -229,6 +231,8 @@ class Report(Struct, kw_only=True):
     skipped: list[Skipped]
     warnings: list[str]
     advice: list[Advice]
+    sending: dict[str, tuple[int, int]] = {}
+    """The hosts to which the environment is on its way, each with the bytes sent and their total."""
 
 
 class _Stamp(Struct):

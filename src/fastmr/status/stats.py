@@ -45,6 +45,7 @@ class RunStats:
         self._end: float | None = None
         self._error: BaseException | str | None = None
         self.warnings: dict[str, None] = {}
+        self.sending: dict[str, tuple[int, int]] = {}
         self.round = RoundStats(0, "", 0.0, self._meter)
         """The latest that this run has worked on."""
 
@@ -127,7 +128,7 @@ class RunStats:
     def attempt_progress(self, kind: Kind, index: int, number: int, progress: Progress, now: float) -> None:
         stats = self.round.tasks[kind]
         if run := stats.running.get(index, {}).get(number):
-            before = _counted(stats, index)
+            before, run.attempt.status = _counted(stats, index), progress.status
             run.attempt.fraction, run.counters = round(min(progress.fraction, 1.0), 4), progress.counters
             if (after := _counted(stats, index)) != before:
                 self.round.recount(kind, index, before, after, run.reported, now)
@@ -240,6 +241,7 @@ class RunStats:
             skipped=list(islice(chain(*self._skipped.values()), MOST_SKIPPED)),
             warnings=[*skew_warnings, *self.warnings],
             advice=[],
+            sending={host: sizes for host, sizes in self.sending.items() if sizes[0] < sizes[1]},
         )
         report.advice = advise(report)
         return report

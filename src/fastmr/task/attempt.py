@@ -57,7 +57,8 @@ class Attempt:
         counters = work.counters()
         steps = self._passes + work.guard.ordinal + work.sink.records + work.merges.steps + sum(counters.values())
         counts = {name: count for name, count in work.context._counts.copy().items() if abs(count) < _COUNT_LIMIT}
-        return Progress(min(1.0, work.fraction()), steps, counts | counters)
+        steps += work.context._status_changes
+        return Progress(min(1.0, work.fraction()), steps, counts | counters, work.context._status)
 
     def _run_passes(self) -> Done:
         # What a pass sets in context variables, such as NumPy's error handling, ends with it.

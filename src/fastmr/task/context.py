@@ -26,6 +26,7 @@ BUILT_IN_COUNTERS = frozenset(
     }.items()
     for name in names.split()
 )
+_STATUS_TEXT = 200
 
 
 class Context:
@@ -52,6 +53,12 @@ class Context:
         self._shipped = env.shipped
         self._side_output = side_output
         self._counts: defaultdict[str, int] = defaultdict(int)
+        self._status, self._status_changes = "", 0
+
+    def _set_status(self, text: str) -> None:
+        """Show a short text with this attempt. Each call, from any thread, counts as a sign of life."""
+        self._status = text[:_STATUS_TEXT].encode("utf-8", "backslashreplace").decode()
+        self._status_changes += 1
 
     def file(self, name: str) -> str:
         """The path, on this host, of a file that was sent with `files=`."""

@@ -36,7 +36,7 @@ const taskName = (attempt) => [`${attempt.kind} ${attempt.task} `, attempt.role 
 function drawRunning(report) {
   const [attempts, more] = shorten("running", report.running, 8);
   const row = (attempt) =>
-    [taskName(attempt), attempt.host, meter([attempt.kind, attempt.fraction]), duration(attempt.seconds)];
+    [[taskName(attempt), attempt.status], attempt.host, meter([attempt.kind, attempt.fraction]), duration(attempt.seconds)];
   return attempts.length > 0 &&
     [heading("Running now", "oldest first"), table(["Task", "Host", "Progress", ">For"], attempts.map(row)), more];
 }

@@ -27,6 +27,7 @@ function drawHeading(report) {
     report.rounds.length > 1 && `Round ${report.rounds.at(-1).number}`,
     `${count(sum(alive.map((host) => host.slots)), "slot")} on ${count(alive.length, "host")}`,
     lost > 0 && el("span.bad", `${count(lost, "host")} lost`),
+    Object.entries(report.sending ?? {}).map(([host, [sent, all]]) => `Environment to ${host}: ${size(sent)} of ${size(all)}`),
     `Started ${began}`,
   ];
   return [
