@@ -27,6 +27,7 @@ if TYPE_CHECKING:
     from fastmr.formats.raw import RawOutput
     from fastmr.formats.records import Records
     from fastmr.formats.text import Text
+    from fastmr.formats.verbatim import verbatim
     from fastmr.formats.wholefiles import WholeFiles
     from fastmr.job import Job, Mapped
     from fastmr.mappers import Grep, Lines, Words
@@ -70,6 +71,7 @@ _HOMES = {
     "counter": "task.context",
     "hash_key": "_native.partition",
     "read": "dataset.session",
+    "verbatim": "formats.verbatim",
 }
 
 __all__ = [
@@ -108,6 +110,7 @@ __all__ = [
     "counter",
     "hash_key",
     "read",
+    "verbatim",
 ]
 
 

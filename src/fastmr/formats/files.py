@@ -77,6 +77,10 @@ class FileInput(FileOpener):
     def __getstate__(self) -> dict[str, Any]:
         return {name: value for name, value in vars(self).items() if name not in _UNSENT}
 
+    def file_sizes(self) -> dict[str, int]:
+        """Each file that this machine sees, in input order, with its size as stored."""
+        return {file.path: file.size for file in list_files(self._patterns, filesystem=self._filesystem)}
+
     def _list(self) -> list[FileInfo]:
         if self._listing is None:
             self._listed_at = time.time_ns()

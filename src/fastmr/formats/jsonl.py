@@ -113,14 +113,14 @@ class JsonLines(LineInput):
         return JsonRecords(
             self._line_blocks(split),
             msgspec.json.Decoder(kind).decode,
-            partial(_parse_unusual, kind, split.path),
+            partial(parse_unusual, kind, split.path),
             typed=kind not in (Any, dict),
             fields=fields,
             defaults=partition_values(split.path, None, self._partitions),
         )
 
 
-def _parse_unusual(kind: Any, path: str, offset: int, line: bytes) -> list[Any]:
+def parse_unusual(kind: Any, path: str, offset: int, line: bytes) -> list[Any]:
     """Beyond strict JSON, real files have byte-order marks, and the NaN and lone surrogates that `json` writes."""
     import json
 

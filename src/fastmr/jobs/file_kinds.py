@@ -26,12 +26,12 @@ def kind_of(paths: Any) -> str:
     return next(iter(examples), "text")
 
 
-def _files(paths: Any) -> Iterator[str]:
-    return (split.path for split in fastmr.WholeFiles(paths, decompress=False, max_record_size="1000TB").splits(1))
+def _files(paths: Any) -> list[str]:
+    return list(fastmr.WholeFiles(paths).file_sizes())
 
 
 def _names(paths: Any) -> Iterator[str]:
-    files = list(_files(paths))
+    files = _files(paths)
     yield from (path for path in files if _suffix(path) not in ARCHIVES)
     if any(_suffix(path) in ARCHIVES for path in files):
         yield from islice(fastmr.WholeFiles(paths, members=True).member_names(), MEMBERS)

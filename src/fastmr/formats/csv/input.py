@@ -187,8 +187,16 @@ class Csv(LineInput):
 
     def _parse(self, split: Split, fields: Container[str] | None) -> Iterator[tuple[list[str], Parsed]]:
         """The names to give, with each piece of the split."""
-        if not (header := split.detail.header if isinstance(split.detail, Window) else self._header(split.path)):
-            return
+        if header := self._header_of(split):
+            parser, names = self._parser(split, header, fields)
+            for block in self._row_blocks(split, header.dialect):
+                for parsed in parser.parse(block):
+                    yield names, parsed
+
+    def _header_of(self, split: Split) -> Header | None:
+        return split.detail.header if isinstance(split.detail, Window) else self._header(split.path)
+
+    def _parser(self, split: Split, header: Header, fields: Container[str] | None) -> tuple[Parser, list[str]]:
         conversion, constants = self._conversion, self._constants(split.path)
         own = conversion.spelled(header.names)
         wanted = conversion.columns or list(dict.fromkeys([*own, *constants]))
@@ -203,10 +211,7 @@ class Csv(LineInput):
             date_formats=self._date_formats,
             fields=fields,
         )
-        names = [name for name in wanted if fields is None or name in fields]
-        for block in self._row_blocks(split, header.dialect):
-            for parsed in parser.parse(block):
-                yield names, parsed
+        return parser, [name for name in wanted if fields is None or name in fields]
 
     def _constants(self, path: str) -> dict[str, str | None]:
         return partition_values(path, self._conversion.columns, self._partitions)
