@@ -9,6 +9,10 @@ class UsageError(Error):
     """The job, an option or the output folder cannot be used as given."""
 
 
+class OutputExists(UsageError):
+    """The output folder holds something, and the run was not told to replace it."""
+
+
 class InputError(Error):
     """The input is missing, or is not what its format expects."""
 

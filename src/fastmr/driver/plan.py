@@ -16,7 +16,7 @@ from fastmr.formats.kept import KeptPairs
 from fastmr.formats.pairs import Pairs
 from fastmr.formats.resolve import as_inputs, as_output, pack_splits
 from fastmr.options import Options
-from fastmr.spec import Kind, Mapped, MappedInput, Program, Task
+from fastmr.spec import Kind, Mapped, MappedInput, Program, Task, TaskMapper
 from fastmr.task import sampling
 
 MAX_MAPS = 2_000_000
@@ -39,6 +39,7 @@ def sources_of(job: JobParts, input: Any, own: Callable[[Any], Input | None] = l
         owner: Any = item if isinstance(item, Mapped) else job
         batched = owner.batch_mapper is not None
         mapper = owner.batch_mapper if batched else owner.mapper
+        mapper = TaskMapper(mapper) if hasattr(mapper, "_map_splits") else mapper
         given = item if owner is job else item.input
         given = [own(each) or each for each in given] if isinstance(given, list | tuple) else own(given) or given
         sources += [MappedInput(each, mapper, batched) for each in as_inputs(given)]

@@ -16,7 +16,7 @@ from typing import IO, Any
 import msgspec
 from xxhash import xxh3_64_hexdigest
 
-from fastmr.errors import JobError, UsageError
+from fastmr.errors import JobError, OutputExists, UsageError
 from fastmr.formats.stores import is_url
 from fastmr.status import log
 from fastmr.storage import locks, names, partitions
@@ -72,7 +72,7 @@ class OutputCommitter:
     def check_room(self, overwrite: bool | str) -> None:
         if not overwrite and (present := set(self.destination.names()) - _LEFT_BY_FAILURE):
             some = ', or some of it with overwrite="partitions"' if self.has_partitions() else ""
-            raise UsageError(
+            raise OutputExists(
                 f"The output {self.destination.location} already exists and holds {min(present)}. "
                 f"Choose another folder, or replace earlier output with overwrite=True (--overwrite){some}."
             )

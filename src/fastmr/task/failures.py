@@ -67,5 +67,5 @@ def story(error: BaseException) -> str:
 
 
 def _is_engine(path: str) -> bool:
-    folders = tuple(os.path.join(_PACKAGE, name) for name in ("task", "code", "dataset"))
+    folders = tuple(os.path.join(_PACKAGE, name) for name in ("task", "code", "dataset", "streaming"))
     return path.startswith(folders) or "fastmr/_native/" in path

@@ -3,27 +3,29 @@
 import builtins
 import os
 import pickle
-from collections.abc import Generator, Iterable
+from collections.abc import Callable, Generator, Iterable
 from contextlib import closing
+from functools import partial
 from itertools import groupby
 from time import perf_counter
 from typing import Any
 
 from fastmr._native.collector import Collector
 from fastmr._native.combiner import Combiner
+from fastmr._native.heavy import HeavyKeys
 from fastmr._native.lines import LineRecords
-from fastmr._native.loops import map_records, pour
+from fastmr._native.loops import Groups, copy_groups, map_records, pour
 from fastmr._native.pairs import PairRecords
 from fastmr._native.partition import Partitioner
 from fastmr._native.records import FixedRecords
-from fastmr._native.runfile import index_size
+from fastmr._native.runfile import index_size, segment_range
 from fastmr._native.sortbuffer import Arena
 from fastmr._native.spiller import Spiller
-from fastmr._native.streams import IterableSource, emit
+from fastmr._native.streams import IterableSource, Sink, emit
 from fastmr._native.streams import Source as Records
 from fastmr.errors import UsageError
 from fastmr.formats.base import Split
-from fastmr.spec import MAP_OUTPUT, Done, MappedInput, TaskMapper
+from fastmr.spec import MAP_OUTPUT, Done, MappedInput, Program, Segment, TaskMapper
 from fastmr.task import heap
 from fastmr.task.work import MERGE_SHARE, Work, in_use
 
@@ -31,10 +33,18 @@ _LARGEST_ARENA = 512 << 20  # sorting more at once is no faster
 _WORTH_SMOOTHING = 4 << 20
 _FOLDS = (builtins.sum, builtins.min, builtins.max)
 _idle_arenas: list[Arena] = []
+_Fill = Callable[[Sink], None]
 
 
 def is_fold(function: Any) -> bool:
     return any(function is fold for fold in _FOLDS)
+
+
+def partitioner_of(program: Program, boundaries: list[bytes] | None = None) -> Partitioner:
+    """A job's partitioner may offer a native one, which reads the encoded keys."""
+    if native := getattr(program.partitioner, "_native", None):
+        return native(program.reducers)  # type: ignore[no-any-return]
+    return Partitioner(program.reducers, program.partitioner, boundaries, program.sort_values)
 
 
 def _as_records(given: Iterable[Any]) -> Records:
@@ -89,6 +99,11 @@ class Reading(Work):
         self._passed += split.size
 
     def _map_task(self, source: MappedInput, splits: Iterable[Split]) -> None:
+        if hasattr(source.mapper.function, "_map_splits") and not self.skipper.limit:
+            # It takes each split with its native source, and gives its pairs to the sink itself.
+            with closing(self._opened(source, splits)) as opened:
+                source.mapper.function._map_splits(((self._split(), records) for records in opened), self.sink)
+            return
         from fastmr._native.feeding import TaskRecords
 
         first, opened = self.guard.ordinal + 1, self._opened(source, splits)
@@ -118,6 +133,10 @@ class Reading(Work):
                     yield records
                 finally:
                     self._passed_split(source, split, records.records)
+
+    def _split(self) -> Split:
+        assert self._current is not None
+        return self._current[1]
 
     def _records(self, source: MappedInput, split: Split) -> Iterable[Any]:
         # A subclass that redefines `read` must be asked, and a record that is skipped is reported whole.
@@ -207,33 +226,60 @@ class Map(Reading):
             _idle_arenas[:] = [arena]
 
     def _run_in(self, arena: Arena) -> Done:
-        program, folder = self.program, self.env.folder
-        boundaries = self.task.boundaries if program.total_order else None
-        partitioner = Partitioner(program.reducers, program.partitioner, boundaries, program.sort_values)
+        program = self.program
+        partitioner = partitioner_of(program, self.task.boundaries if program.total_order else None)
         combiner = program.reducer if program.combiner is None and is_fold(program.reducer) else program.combiner
+        if not hasattr(combiner, "_take_all"):
+            return self._write_output(arena, partitioner, combiner, self._fill)
+        # Such a combiner is given all of the map's pairs at once, in key order.
+        path, heavy = os.path.join(self.env.folder, "merged-uncombined"), HeavyKeys(program.sort_values)
+        self._sort(arena, Partitioner(1, nested=program.sort_values), None, self._fill, path, heavy)
+        with open(path, "rb") as file:
+            segment = Segment(path, *segment_range(file.fileno(), 0))
+
+        def combine(sink: Sink) -> None:
+            with self.merges.merged([segment]) as run:
+                combiner._take_all(partial(copy_groups, Groups(run, heavy, program.sort_values)), sink)
+            os.remove(path)
+
+        return self._write_output(arena, partitioner, None, combine)
+
+    def _fill(self, sink: Sink) -> None:
+        self.sink = sink
+        self.read(self.splits)
+
+    def _write_output(self, arena: Arena, partitioner: Partitioner, combiner: Any, fill: _Fill) -> Done:
+        target = os.path.join(self.env.folder, MAP_OUTPUT)
+        digest, values = self._sort(arena, partitioner, combiner, fill, target, self.heavy)
+        self._shuffled = values, os.path.getsize(target) - index_size(partitioner.count)
+        return Done(digest=digest >> 1)
+
+    def _sort(
+        self, arena: Arena, partitioner: Partitioner, combiner: Any, fill: _Fill, target: str, heavy: HeavyKeys
+    ) -> tuple[int, int]:
+        """Write the pairs that `fill` gives to its sink as one run file. Returns its digest and number of values."""
+        program = self.program
         # What was combined apart is combined again as it is written, unless the combiner has been torn down by then.
         recombines = combiner is not None and not program.sort_values and not hasattr(combiner, "teardown")
         again = Combiner(combiner, self.dumps) if recombines else None
-        spiller = self._spiller = Spiller(arena, partitioner, folder, again)
-        collector = self.sink = Collector(spiller, combiner, self.dumps, program.sort_values)
+        spiller = self._spiller = Spiller(arena, partitioner, self.env.folder, again)
+        collector = Collector(spiller, combiner, self.dumps, program.sort_values)
         with in_use(combiner, collector):
-            self.read(self.splits)
+            fill(collector)
             collector.close()
         collector.close()
-        spiller.finish(self.heavy)
-        self.seconds.update(sort=spiller.sort_seconds, spill=spiller.write_seconds)
-
-        target = os.path.join(folder, MAP_OUTPUT)
+        spiller.finish(heavy)
+        self._spent(sort=spiller.sort_seconds, spill=spiller.write_seconds)
         if len(spiller.paths) == 1:
             os.rename(spiller.paths[0], target)
-            digest, values = spiller.digest, spiller.values
-        else:
-            started = perf_counter()
-            writer = self.merges.merge_files(list(spiller.paths), program.reducers, target, self.heavy, again)
-            digest, values = writer.digest, writer.values
-            self.seconds["merge"] = perf_counter() - started
-        self._shuffled = values, os.path.getsize(target) - index_size(program.reducers)
-        return Done(digest=digest >> 1)
+            return spiller.digest, spiller.values
+        started = perf_counter()
+        writer = self.merges.merge_files(list(spiller.paths), partitioner.count, target, heavy, again)
+        self._spent(merge=perf_counter() - started)
+        return writer.digest, writer.values
+
+    def _spent(self, **seconds: float) -> None:
+        self.seconds.update({activity: self.seconds.get(activity, 0.0) + more for activity, more in seconds.items()})
 
     def counters(self) -> dict[str, int]:
         spiller = self._spiller

@@ -96,8 +96,11 @@ class Outputs:
                 yield sink
         else:
             writer = output.open(self._begin_part(stem + output.suffix))
-            yield sink_of(writer)
+            sink = sink_of(writer)
+            yield sink
             writer.close()
+            if not sink.records and not getattr(output, "_keeps_empty_parts", True):
+                self._parts.pop().finish()
 
     def _begin_part(self, name: str) -> IO[bytes]:
         if self._parts:

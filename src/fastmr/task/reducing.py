@@ -2,6 +2,7 @@
 
 from collections.abc import Sequence
 from contextlib import AbstractContextManager
+from functools import partial
 from time import perf_counter
 from typing import TYPE_CHECKING, Any
 
@@ -10,7 +11,7 @@ from fastmr._native.loops import Groups, copy_groups, reduce_groups
 from fastmr._native.partition import Partitioner
 from fastmr._native.streams import Run, Sink
 from fastmr.spec import Done, Segment
-from fastmr.task.mapping import is_fold
+from fastmr.task.mapping import is_fold, partitioner_of
 from fastmr.task.work import Work, in_use
 
 if TYPE_CHECKING:
@@ -24,9 +25,7 @@ class Reduce(Work):
 
     def run(self) -> Done:
         program = self.program
-        audit = None
-        if program.partitioner is not None:
-            audit = Partitioner(program.reducers, program.partitioner, None, program.sort_values)
+        audit = None if program.partitioner is None else partitioner_of(program)
         started = perf_counter()
         segments = self.env.segments()
         self._size = sum(segment.length for segment in segments)
@@ -52,7 +51,8 @@ class Reduce(Work):
         program, task, reducer = self.program, self.task, self.program.reducer
         if not task.share_above or task.pieces < 2 or self._size <= task.share_above:
             return []
-        whole_task = hasattr(reducer, "setup") or hasattr(reducer, "teardown") or program.batch_reducer is not None
+        whole_task = any(hasattr(reducer, name) for name in ("setup", "teardown", "_take_all"))
+        whole_task |= program.batch_reducer is not None
         if reducer is None or is_fold(reducer) or whole_task or self.skipper.limit or program.profile:
             return []
         from fastmr.task.sharing import find_cuts
@@ -79,6 +79,8 @@ class Reduce(Work):
         groups = self._groups = Groups(run, self.heavy, self.program.sort_values, audit, self.task.index)
         if reducer is None and not self.skipper.limit:
             copy_groups(groups, self.sink)
+        elif hasattr(reducer, "_take_all"):  # It gets a function that gives every pair, still encoded, to a sink.
+            reducer._take_all(partial(copy_groups, groups), self.sink)
         else:
             reduce_groups(groups, reducer, self.sink, self.guard)
         if reducer is None or is_fold(reducer):
