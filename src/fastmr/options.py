@@ -24,6 +24,7 @@ class Options(Struct, frozen=True, kw_only=True):
     hosts: str | None = None
     ray: str | None = None
     listen: str | None = None
+    encrypt: bool = True
     require_hosts: bool = False
     files: tuple[str, ...] = ()
     memory: int | None = None
@@ -183,6 +184,7 @@ _CHECKS: dict[str, Callable[[Any, str], Any]] = {
     "hosts": _path,
     "ray": _text,
     "listen": _text,
+    "encrypt": _flag,
     "require_hosts": _flag,
     "files": _several(_path),
     "memory": _memory,

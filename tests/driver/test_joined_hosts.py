@@ -29,6 +29,7 @@ from support.faults import (
 )
 
 import fastmr
+from fastmr.wire.auth import MAGIC
 
 
 @pytest.fixture
@@ -126,10 +127,10 @@ def test_strangers_on_every_port_are_turned_away_and_the_job_goes_on(tmp_path, c
             places.append(("127.0.0.1", int(cluster["listen"].partition(":")[2])))
             assert [place[0] for place in places] == ["127.0.0.1"] * 3
             for place in places:
-                for garbage in (b"\xff" * 8, b"fastmr\x00\x01" + bytes(48)):
+                for garbage in (b"\xff" * 8, b"fastmr\x00\x01"):
                     with socket.create_connection(place, 20) as stranger:
                         stranger.sendall(garbage)
-                        assert len(stranger.makefile("rb").read()) <= 56  # The greeting and a refusal.
+                        assert stranger.makefile("rb").read() == MAGIC
         finally:
             (tmp_path / "go").touch()
         assert_exact(running.result(), out)

@@ -13,7 +13,7 @@ from fastmr.storage.names import kept_name
 from fastmr.wire.auth import Refused
 from fastmr.wire.messages import HostSettings, Peer, Read, Setup
 
-SETUP = Setup(3, HostSettings("holder", address="127.0.0.1"), True, "127.0.0.1", None, 20.0, b"nonce")
+SETUP = Setup(3, HostSettings("holder", address="127.0.0.1"), True, "127.0.0.1", None, 20.0, b"secret")
 
 
 @pytest.fixture
@@ -22,7 +22,7 @@ def served(tmp_path):
         (tmp_path / name).write_bytes(b"0123456789")
     allowed = os.fsencode(tmp_path / "input")
     holdings = SimpleNamespace(outputs={}, locate={allowed: allowed}.get)
-    server, client = ShuffleServer(SETUP, b"secret", holdings), Connections(SETUP, b"secret")
+    server, client = ShuffleServer(SETUP, holdings), Connections(SETUP)
     yield client, Peer(3, "holder", "127.0.0.1", server.port)
     client.close()
     server.close()
@@ -60,10 +60,8 @@ def test_an_oversized_request_ends_only_its_connection(served):
     assert client.read_input(peer, Read(0, b"", 0, 0)).error
 
 
-@pytest.mark.parametrize(
-    ("secret", "nonce", "host"), [(b"wrong", b"nonce", 3), (b"secret", b"stale", 3), (b"secret", b"nonce", 4)]
-)
-def test_a_wrong_or_stale_secret_or_the_wrong_server_is_refused(served, secret, nonce, host):
-    client = Connections(structs.replace(SETUP, nonce=nonce), secret)
+@pytest.mark.parametrize(("secret", "host"), [(b"another run's", 3), (b"secret", 4)])
+def test_a_wrong_secret_or_the_wrong_server_is_refused(served, secret, host):
+    client = Connections(structs.replace(SETUP, secret=secret))
     with pytest.raises(Refused), client.to(structs.replace(served[1], id=host)):
         pass

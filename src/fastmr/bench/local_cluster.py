@@ -1,6 +1,7 @@
 """A cluster on one machine: one-slot workers that join a job over loopback, and are restarted when killed.
 
-Each worker is a host to the engine, so its map output travels over TCP and is lost when it dies.
+Each worker is a host to the engine, so its map output travels over TCP and is lost when it dies. Nothing leaves the
+machine, so nothing is encrypted.
 """
 
 import os
@@ -56,11 +57,12 @@ def local_cluster(size: int, options: dict[str, Any]) -> Iterator[dict[str, Any]
     with socket.create_server(("127.0.0.1", 0)) as probe:
         address = f"127.0.0.1:{probe.getsockname()[1]}"
     join = [sys.executable, "-m", "fastmr", "worker", "--join", address, "--slots", "1", "--memory", str(memory)]
+    join.append("--no-encrypt")
     keepers = [_Keeper([*join, "--name", f"worker-{n + 1}"], folders[n % len(folders)]) for n in range(size)]
     with ThreadPoolExecutor(size) as threads:
         running = [threads.submit(keeper.run) for keeper in keepers]
         try:
-            yield {"listen": address, "workers": 0}
+            yield {"listen": address, "workers": 0, "encrypt": False}
         finally:
             for keeper in keepers:
                 keeper.stop()

@@ -20,7 +20,7 @@ from fastmr.status import wording
 from fastmr.status.report import Rates, Report
 
 PATTERN = b"xyz"
-PLACE_OPTIONS = ("workers", "hosts", "ray", "memory", "scratch", "progress")
+PLACE_OPTIONS = ("workers", "hosts", "ray", "encrypt", "memory", "scratch", "progress")
 """The options that also apply to generating and validating. The rest shape only the timed jobs."""
 
 

@@ -42,6 +42,7 @@ RUN_FLAGS = {
         "hosts": _value("--hosts", "FILE", "run over ssh on the hosts in this file"),
         "ray": _value("--ray", "ADDRESS", "run on a Ray cluster, such as `auto`"),
         "listen": _value("--listen", "HOST:PORT", "accept `fastmr worker --join`; both sides need FASTMR_SECRET"),
+        "encrypt": _switch("--no-encrypt", False, "send between hosts in plain text; joining workers need it too"),
         "require_hosts": _switch("--require-hosts", True, "fail if a host of the hosts file is down"),
         "files": _value("--file", "PATH", "send a side file to every host (repeatable)", action="append"),
     },

@@ -21,6 +21,7 @@ def worker(parser: Parser) -> None:
     add("--address", metavar="HOST", help="how other workers reach this one (default: as the driver does)")
     add("--port", metavar="PORT", type=int, help="where they do (default: any free port)")
     add("--name", default=socket.gethostname(), help="what messages call this worker (default: the host name)")
+    add("--no-encrypt", dest="encrypt", action="store_false", help="send in plain text; the driver needs it too")
     args = parser.parse()
     for flag, most in (("slots", MAX_WORKERS), ("port", 65535)):
         if (value := getattr(args, flag)) is not None and not 0 < value <= most:
@@ -30,4 +31,4 @@ def worker(parser: Parser) -> None:
     driver, secret = parse_address(args.join, "--join"), shared_secret("fastmr worker")
     del os.environ["FASTMR_SECRET"]  # Tasks have no need of it, and may print their environment.
     with suppress(Terminated):
-        join(driver, secret, settings, args.wait)
+        join(driver, secret, args.encrypt, settings, args.wait)

@@ -35,8 +35,7 @@ class Fleet:
         self.expected: list[str] = []
         self._local: set[str] = set()
         self._options, self._monitor = options, monitor
-        self._secret = os.fsencode(os.environ.get("FASTMR_SECRET", "")) if options.listen else os.urandom(32)
-        self._nonce = os.urandom(16)
+        self._secret = os.urandom(32)
         self._ids = count()
         self._open: dict[int, ProcessLink] = {}
         self._strangers: dict[int, ProcessLink] = {}
@@ -52,7 +51,7 @@ class Fleet:
         return [label for label in self.expected if label not in self._local]
 
     def start(self) -> None:
-        for launcher in launchers(self._options, self._secret):
+        for launcher in launchers(self._options):
             self._launchers.append(launcher)
             self._launching += 1
             launcher.start(self)
@@ -103,9 +102,10 @@ class Fleet:
             link.driver_address,
             options.shuffle_compression,
             options.host_timeout,
-            self._nonce,
+            self._secret,
+            options.encrypt,
         )
-        opened = self._open[setup.id] = ProcessLink(link, setup, self._secret, self.files, self._tell)
+        opened = self._open[setup.id] = ProcessLink(link, setup, self.files, self._tell)
         if link.local:
             self._local.add(given.name)
         if given.name not in self.expected:

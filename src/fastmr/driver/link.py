@@ -17,7 +17,6 @@ from fastmr.wire import auth
 from fastmr.wire import messages as wire
 from fastmr.wire.channel import Channel, Outbox, encode
 
-HANDSHAKE_SECONDS = 60
 LEAVING_SECONDS = 0.5
 """An agent that was told to stop keeps its finished work if, within this time, the driver is told so too."""
 
@@ -53,17 +52,16 @@ class ProcessLink(AgentLink):
         self,
         link: Link,
         setup: wire.Setup,
-        secret: bytes,
         files: DriverFiles,
         tell: Callable[["ProcessLink", LinkEvent], None],
     ) -> None:
         super().__init__(setup.id, link.settings.name, local=link.local)
         self._link, self._setup, self._files, self._tell = link, setup, files, tell
-        self._channel = Channel(link.read_fd, link.write_fd, HANDSHAKE_SECONDS)
+        self._channel = Channel(link.read_fd, link.write_fd, auth.HANDSHAKE_SECONDS)
         self._outbox: Outbox | None = None
         self._stop: wire.Stop | None = None
         self._left = ""
-        self.thread = Thread(target=self._live, args=(secret,), name="fastmr-host", daemon=True)
+        self.thread = Thread(target=self._live, name="fastmr-host", daemon=True)
 
     def send(self, message: wire.ToAgent, frame: bytes | None = None) -> None:
         if self._outbox:
@@ -78,14 +76,16 @@ class ProcessLink(AgentLink):
         """Break the link without a farewell."""
         self._channel.interrupt(reason)
 
-    def _live(self, secret: bytes) -> None:
+    def _live(self) -> None:
         restart = False
         try:
             if not self.local:  # The other end of a socket pair is the driver's own child.
-                auth.prove(self._channel, secret, calling=False)
+                self._link.secure(self._channel)
                 auth.check_versions(self._channel, driver=True)
+            self._channel.send(self._setup, auth.HANDSHAKE_SECONDS)
+            if not self._setup.encrypt:
+                self._channel.stop_encrypting()
             outbox = Outbox(self._channel, wire.Beat, self._setup.timeout / 10)
-            outbox.send(self._setup)
             self._outbox, self._channel.timeout = outbox, PATIENCE * self._setup.timeout
             if self._stop:
                 outbox.send(self._stop)

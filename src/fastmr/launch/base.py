@@ -3,6 +3,7 @@
 import os
 from typing import Protocol
 
+from fastmr.wire.channel import Channel
 from fastmr.wire.messages import HostSettings
 
 __all__ = ["Arrivals", "HostSettings", "Launcher", "Link"]
@@ -20,6 +21,9 @@ class Link:
         self.settings = settings
         self.read_fd = read_fd
         self.write_fd = write_fd
+
+    def secure(self, channel: Channel) -> None:
+        """Authenticate the far end and encrypt the channel, unless the link does both by itself, as ssh does."""
 
     def explain(self) -> str:
         """Why the link broke, if the launcher knows more than that it did. Called before `close`."""

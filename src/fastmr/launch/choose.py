@@ -7,7 +7,7 @@ from fastmr.launch.local import LocalLauncher
 from fastmr.options import Options
 
 
-def launchers(options: Options, secret: bytes) -> list[Launcher]:
+def launchers(options: Options) -> list[Launcher]:
     """The launchers, to be started in this order: the local one forks, which it must do before there are threads.
 
     With a hosts file or Ray, this machine works only if it is named there or `workers` is given.
@@ -26,21 +26,21 @@ def launchers(options: Options, secret: bytes) -> list[Launcher]:
             local = structs.replace(own, slots=options.workers or own.slots, scratch=expand(own.scratch))
             works_here = options.workers != 0 or all(host.is_local for host in hosts)
         if remote := [host for host in hosts if not host.is_local]:
-            others.append(SshLauncher(remote, secret, options.host_timeout))
+            others.append(SshLauncher(remote, options.host_timeout))
             alone = False
     if options.listen:
         from fastmr.launch.listen import Listener, parse_address, shared_secret
 
-        shared_secret("--listen")
-        others.append(listener := Listener(parse_address(options.listen, "listen")))
+        secret = shared_secret("--listen")
+        others.append(listener := Listener(parse_address(options.listen, "listen"), secret, options.encrypt))
         alone = alone and listener.loopback
     if options.ray:
         from fastmr.launch.ray import RayLauncher
 
-        others.append(RayLauncher(options.ray, options.memory, secret, 60 * options.host_timeout))
+        others.append(RayLauncher(options.ray, options.memory, options.encrypt, 60 * options.host_timeout))
         alone = False
     if not works_here:
         return others
     if alone and not local.address:
         local = structs.replace(local, address="127.0.0.1")
-    return [LocalLauncher(local, secret, fork=bool(options.command)), *others]
+    return [LocalLauncher(local, fork=bool(options.command)), *others]

@@ -23,10 +23,9 @@ class Greeting(Struct):
 
 class Request(Struct):
     settings: HostSettings
-    secret: bytes | None = None
-    """None asks for a survey."""
     folder: bytes = b""
     """The driver's working folder. A host that has it works there too."""
+    survey: bool = False
 
 
 def read_line(channel: Channel) -> bytes:

@@ -1,6 +1,6 @@
 """Agents that others start: the driver listens, and each agent joins it.
 
-Nothing is read from a connection here. Every one goes to the driver as a link, and is authenticated there.
+Every connection goes to the driver as a link, and is authenticated on that link's own thread.
 """
 
 import os
@@ -13,11 +13,16 @@ from msgspec import structs
 
 from fastmr.errors import JobError, UsageError
 from fastmr.launch.base import Arrivals, HostSettings, Link
-from fastmr.wire.auth import Refused
+from fastmr.status import log
+from fastmr.wire.auth import HANDSHAKE_SECONDS, Refused, stretch
+from fastmr.wire.channel import Channel
 from fastmr.wire.server import Server, resolve
+from fastmr.wire.tls import Credentials
 
 Address = tuple[str, int]
 
+_SHORTEST_SECRET = 16
+_MAKE_A_SECRET = "`export FASTMR_SECRET=$(openssl rand -hex 32)`"
 _RETRY_SECONDS = 0.2
 _FAREWELL_SECONDS = 1
 
@@ -30,24 +35,36 @@ def parse_address(text: str, option: str) -> Address:
 
 
 def shared_secret(option: str) -> bytes:
-    """The secret that the driver and its joining workers both have in their environment."""
-    if secret := os.environb.get(b"FASTMR_SECRET"):
-        return secret
-    raise UsageError(
-        f"{option} needs a secret, and FASTMR_SECRET is not set. Give the driver and every worker the same one, "
-        "such as from `export FASTMR_SECRET=$(openssl rand -hex 32)`."
-    )
+    """From the secret that the driver and its joining workers both have in their environment."""
+    if not (chosen := os.environb.get(b"FASTMR_SECRET")):
+        raise UsageError(
+            f"{option} needs a secret, and FASTMR_SECRET is not set. Give the driver and every worker the same one, "
+            f"such as from {_MAKE_A_SECRET}."
+        )
+    if len(chosen) < _SHORTEST_SECRET:
+        log.warning(
+            "FASTMR_SECRET is short enough to be guessed, and whoever has it can read the job's data and run code on "
+            "its hosts. Make one with %s.",
+            _MAKE_A_SECRET,
+        )
+    return stretch(chosen)
 
 
 class _SocketLink(Link):
     """It is in `open_links` until it is closed."""
 
-    def __init__(self, connection: socket.socket, settings: HostSettings, open_links: set[Link]) -> None:
+    def __init__(
+        self, connection: socket.socket, settings: HostSettings, credentials: Credentials, open_links: set[Link]
+    ) -> None:
         self.driver_address = connection.getsockname()[0]
         fd = connection.detach()
         super().__init__(settings, fd, fd)
+        self._credentials = credentials
         self._open_links = open_links
         open_links.add(self)
+
+    def secure(self, channel: Channel) -> None:
+        self._credentials.secure(channel)
 
     def close(self, restart: bool) -> None:
         super().close(restart)
@@ -57,7 +74,7 @@ class _SocketLink(Link):
 class Listener:
     """Accepts agents until it is stopped. An empty host means every IPv4 interface, and port 0 any free port."""
 
-    def __init__(self, address: Address) -> None:
+    def __init__(self, address: Address, secret: bytes, encrypt: bool) -> None:
         host, port = self.address = address
         try:
             family, place = resolve(host or "0.0.0.0", port)
@@ -66,6 +83,7 @@ class Listener:
         self._family, self._place = family, place
         self.loopback = ip_address(place[0]).is_loopback
         self.links: set[Link] = set()
+        self._credentials = Credentials(secret, calling=False, encrypt=encrypt)
         self._opened = 0.0
         self._server: Server | None = None
 
@@ -98,14 +116,15 @@ class Listener:
     def _arrived(self, arrivals: Arrivals, connection: socket.socket) -> None:
         # A run that only this machine can join opens no port beyond it.
         settings = HostSettings(connection.getpeername()[0], address=self.address[0] if self.loopback else None)
-        arrivals.connected(_SocketLink(connection, settings, self.links))
+        arrivals.connected(_SocketLink(connection, settings, self._credentials, self.links))
 
 
-def join(address: Address, secret: bytes, settings: HostSettings, wait: float) -> None:
+def join(address: Address, secret: bytes, encrypt: bool, settings: HostSettings, wait: float) -> None:
     """Be an agent of the driver at `address` until its job ends. The driver has `wait` seconds to appear."""
     from fastmr.worker.agent import serve
 
     driver = f"the driver at {address[0]}:{address[1]}"
+    credentials = Credentials(secret, calling=True, encrypt=encrypt)
     started = time.monotonic()
     while True:
         try:
@@ -116,9 +135,9 @@ def join(address: Address, secret: bytes, settings: HostSettings, wait: float) -
                 # The address that reaches the driver is the likeliest to reach the other workers.
                 own = connection.getsockname()[0]
                 known = settings.address or (None if ip_address(own).is_loopback else own)
-                status = serve(
-                    connection.fileno(), connection.fileno(), secret, structs.replace(settings, address=known)
-                )
+                channel = Channel(connection.fileno(), connection.fileno(), HANDSHAKE_SECONDS)
+                credentials.secure(channel)
+                status = serve(channel, structs.replace(settings, address=known))
             break
         except Refused as error:
             raise UsageError(f"Cannot join {driver}: {error}.") from None
@@ -130,4 +149,4 @@ def join(address: Address, secret: bytes, settings: HostSettings, wait: float) -
                 ) from None
             time.sleep(_RETRY_SECONDS)
     if status:
-        raise JobError(f"The connection to {driver} was lost before the job ended.")
+        raise JobError(f"The connection to {driver} was lost before the job ended: {channel.interrupted}.")

@@ -5,16 +5,14 @@ from collections.abc import Callable
 from threading import Lock
 
 from fastmr.launch.base import Arrivals, HostSettings, Link
-from fastmr.wire.channel import Channel
 from fastmr.worker.process import Child, describe
 
 MAX_RESTARTS = 5
 
 
 class LocalLauncher:
-    def __init__(self, settings: HostSettings, secret: bytes, fork: bool = False) -> None:
+    def __init__(self, settings: HostSettings, fork: bool = False) -> None:
         self._settings = settings
-        self._secret = secret
         self._fork = fork
         self._restarts = MAX_RESTARTS
         self._lock = Lock()
@@ -35,7 +33,6 @@ class LocalLauncher:
         near, far = socket.socketpair()
         try:
             with far:
-                Channel(near.fileno(), near.fileno()).send_frame(self._secret)
                 self._child = Child("fastmr.worker.agent", [far.fileno()], fork=fork, private=[near.fileno()])
         except OSError as error:
             near.close()

@@ -1,11 +1,13 @@
 """Starts one agent on each node of a Ray cluster, inside a Ray task that holds the node's free CPUs and its memory.
 
 Ray places, reserves and reports; the agents join a listener as any worker does, and no data passes through Ray.
+The secret that they join with does, as an argument of the task.
 The tasks belong to the driver, so Ray releases them however the driver ends. Ray is imported on the launcher's
 thread, where it does not delay the planning of the job and cannot replace the driver's signal handlers.
 """
 
 import logging
+import os
 import socket
 import threading
 import time
@@ -31,7 +33,7 @@ _NO_CLIENT = "Ray Client (ray://) cannot be used: run the driver on a node of th
 class RayLauncher:
     """With no agent and no free node for `patience` seconds, it gives up. An autoscaler needs minutes to add one."""
 
-    def __init__(self, address: str, memory: int | None, secret: bytes, patience: float) -> None:
+    def __init__(self, address: str, memory: int | None, encrypt: bool, patience: float) -> None:
         if find_spec("ray") is None:
             raise UsageError("Running on Ray needs the ray package. Install fastmr with its extra: fastmr[ray].")
         if address.startswith("ray://"):
@@ -40,7 +42,8 @@ class RayLauncher:
             parse_address(address, "ray, unless it is 'auto',")
         self._address = address
         self._memory = memory
-        self._secret = secret
+        self._secret = os.urandom(32)
+        self._encrypt = encrypt
         self._patience = patience
         self._stopping = threading.Event()
         self._thread: threading.Thread | None = None
@@ -69,7 +72,7 @@ class RayLauncher:
                     cleanup.callback(ray.shutdown)
                 elif ray.util.client.ray.is_connected():
                     raise UsageError(_NO_CLIENT)
-                listener = Listener((ray.util.get_node_ip_address(), 0))
+                listener = Listener((ray.util.get_node_ip_address(), 0), self._secret, self._encrypt)
                 listener.start(arrivals)
                 cleanup.callback(self._release)
                 cleanup.callback(listener.close)
@@ -130,7 +133,7 @@ class RayLauncher:
             settings = HostSettings(self._names[node_id], slots, memory, address=node["NodeManagerAddress"])
             place = NodeAffinitySchedulingStrategy(node_id, soft=False)
             task = ray.remote(num_cpus=slots, memory=memory, max_retries=0, scheduling_strategy=place)(raynode.hold)
-            self._tasks[node_id] = task.remote(listener.address, self._secret, settings)
+            self._tasks[node_id] = task.remote(listener.address, self._secret, self._encrypt, settings)
 
     def _collect(self, alive: dict[str, Any], arrivals: Arrivals) -> None:
         """Forget the tasks that have ended, and report why they did."""

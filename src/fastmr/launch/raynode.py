@@ -17,11 +17,11 @@ LEFT, LOST, REFUSED = 0, 1, 2
 _JOIN_SECONDS = 10
 
 
-def hold(driver: Address, secret: bytes, settings: HostSettings) -> int:
+def hold(driver: Address, secret: bytes, encrypt: bool, settings: HostSettings) -> int:
     """Run an agent to its end and return its exit status. Raises if it could not join."""
     agent = subprocess.run(
         [sys.executable, "-P", "-m", __name__],
-        input=pickle.dumps((driver, secret, settings)),
+        input=pickle.dumps((driver, secret, encrypt, settings)),
         stdout=subprocess.DEVNULL,
         stderr=subprocess.PIPE,
         # The path has what the runtime environment added.
@@ -44,8 +44,8 @@ def _thread_limit() -> dict[str, str]:
 
 if __name__ == "__main__":
     try:
-        driver, secret, settings = pickle.load(sys.stdin.buffer)
-        join(driver, secret, settings, _JOIN_SECONDS)
+        driver, secret, encrypt, settings = pickle.load(sys.stdin.buffer)
+        join(driver, secret, encrypt, settings, _JOIN_SECONDS)
     except JobError:
         sys.exit(LOST)
     except Error as error:

@@ -31,7 +31,7 @@ def main() -> int:
         write_line(channel, Greeting(versions(), driver, None if ip_address(address).is_loopback else address))
         request = json.decode(read_line(channel), type=Request)
         scratch = expand(request.settings.scratch)
-        if request.secret is None:
+        if request.survey:
             from fastmr.launch.probe import answer
 
             answer(channel, structs.replace(request.settings, scratch=scratch))
@@ -41,7 +41,7 @@ def main() -> int:
         own = HostSettings(request.settings.name, scratch=scratch)
         with suppress(OSError):
             os.chdir(request.folder)
-        return serve(channel.read_fd, channel.write_fd, request.secret, own)
+        return serve(channel, own)
     except (OSError, Error) as error:
         print(error, file=sys.stderr)
         return 1

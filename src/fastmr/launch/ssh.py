@@ -9,6 +9,7 @@ from fastmr.launch.base import Arrivals, Link
 from fastmr.launch.greeting import Greeting, Request, write_line
 from fastmr.launch.hostsfile import HostEntry
 from fastmr.launch.openssh import Connection, make_room
+from fastmr.wire.auth import compare_versions, versions
 
 MAX_RESTARTS = 5
 
@@ -32,9 +33,8 @@ class _SshLink(Link):
 class SshLauncher:
     """One thread looks after each host. A lost host is tried again for `patience` seconds."""
 
-    def __init__(self, hosts: list[HostEntry], secret: bytes, patience: float) -> None:
+    def __init__(self, hosts: list[HostEntry], patience: float) -> None:
         self._hosts = hosts
-        self._secret = secret
         self._patience = patience
         self._folder = os.getcwdb()
         self._stopping = threading.Event()
@@ -88,8 +88,10 @@ class SshLauncher:
             if self._stopping.is_set():
                 connection.abort()
         try:
-            link = _SshLink(connection, connection.greeting())
-            write_line(connection.channel, Request(link.settings, self._secret, self._folder))
+            greeting = connection.greeting()
+            compare_versions(versions(), greeting.versions)  # Another version may misread the request.
+            link = _SshLink(connection, greeting)
+            write_line(connection.channel, Request(link.settings, self._folder))
         except OSError:
             connection.close()
             raise

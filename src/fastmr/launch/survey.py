@@ -52,7 +52,7 @@ def _describe(finding: Finding, connection: Connection) -> bool:
         for name, wanted in versions().items():
             if (found := greeting.versions.get(name)) != wanted:
                 finding.problems.append(f"It has {name} {found} and the driver has {wanted}. Install the same on both.")
-        write_line(connection.channel, Request(connection.host.settings(greeting.address)))
+        write_line(connection.channel, Request(connection.host.settings(greeting.address), survey=True))
         finding.facts = json.decode(read_line(connection.channel), type=Facts)
     except (OSError, DecodeError) as error:
         finding.problems.append((finding.greeting and connection.explain()) or str(error))

@@ -13,6 +13,7 @@ from fastmr.shuffle import protocol
 from fastmr.wire import auth
 from fastmr.wire.channel import Channel
 from fastmr.wire.messages import Data, Peer, Read, Setup
+from fastmr.wire.tls import Credentials
 
 MAX_KEPT = 64
 RETRY_SECONDS = 0.2
@@ -23,9 +24,9 @@ _BLOCK = msgpack.Decoder(protocol.Block)
 class Connections:
     """Any thread may use it. A connection has one user at a time."""
 
-    def __init__(self, setup: Setup, secret: bytes) -> None:
+    def __init__(self, setup: Setup) -> None:
         self._setup = setup
-        self._secret = secret
+        self._credentials: dict[int, Credentials] = {}
         self._lock = Lock()
         self._kept: list[tuple[int, socket.socket, Channel]] = []
         self._busy: dict[Channel, tuple[int, int]] = {}
@@ -53,7 +54,7 @@ class Connections:
         try:
             if not entry:
                 connection.setsockopt(socket.IPPROTO_TCP, socket.TCP_NODELAY, 1)
-                auth.prove(channel, auth.derive(self._secret, self._setup.nonce, peer.id), calling=True)
+                self._secure(channel, peer.id)
             yield channel
         except BaseException:
             connection.close()
@@ -65,6 +66,14 @@ class Connections:
             self._kept.append((peer.id, connection, channel))
             if self._closed or len(self._kept) > MAX_KEPT:
                 self._kept.pop(0)[1].close()
+
+    def _secure(self, channel: Channel, host: int) -> None:
+        if host not in self._credentials:
+            secret = auth.derive(self._setup.secret, host)
+            self._credentials[host] = Credentials(secret, calling=True, encrypt=self._setup.encrypt)
+        self._credentials[host].secure(channel)
+        if not self._setup.encrypt:
+            channel.stop_encrypting()
 
     def read_input(self, peer: Peer, request: Read) -> Data:
         """Bytes of a file that the peer holds, or in a few tries, the reason why they cannot be had."""

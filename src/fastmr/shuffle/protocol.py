@@ -1,4 +1,4 @@
-"""What is said on a shuffle connection after `wire.auth.prove`.
+"""What is said on a shuffle connection once `wire.tls` has authenticated it.
 
 `Fetch` is answered item by item, in order:
 

@@ -6,7 +6,6 @@ input. Nothing else can be read, and nothing is decoded before the caller has pr
 
 import errno
 import os
-import select
 import socket
 from typing import Protocol
 
@@ -19,6 +18,7 @@ from fastmr.wire import auth
 from fastmr.wire.channel import Channel
 from fastmr.wire.messages import Read, Setup
 from fastmr.wire.server import ThreadingServer, listen
+from fastmr.wire.tls import Credentials
 
 MAX_UNPROVEN = 128
 """Connections that have yet to prove the secret. One more pushes out the oldest."""
@@ -35,8 +35,8 @@ class Holdings(Protocol):
 
 
 class ShuffleServer:
-    def __init__(self, setup: Setup, secret: bytes, holdings: Holdings) -> None:
-        self._secret = auth.derive(secret, setup.nonce, setup.id)
+    def __init__(self, setup: Setup, holdings: Holdings) -> None:
+        self._credentials = Credentials(auth.derive(setup.secret, setup.id), calling=False, encrypt=setup.encrypt)
         self._setup = setup
         self._holdings = holdings
         self._unproven: dict[Channel, None] = {}
@@ -54,9 +54,11 @@ class ShuffleServer:
             oldest.interrupt("too many connections")
         self._unproven[channel] = None
         try:
-            auth.prove(channel, self._secret, calling=False)
+            self._credentials.secure(channel)
         finally:
             del self._unproven[channel]
+        if not self._setup.encrypt:
+            channel.stop_encrypting()
         channel.timeout = None
         connection.setsockopt(socket.SOL_SOCKET, socket.SO_KEEPALIVE, 1)
         decoder = msgpack.Decoder(protocol.Fetch | Read)
@@ -86,7 +88,7 @@ class ShuffleServer:
                 if length > _SMALL and not codec:
                     channel.write(gathered)
                     gathered = bytearray()
-                    _send_file(channel, fd, offset, length)
+                    channel.write_file(fd, offset, length)
                     continue
                 for start in range(offset, offset + length, protocol.CHUNK):
                     size = min(protocol.CHUNK, offset + length - start)
@@ -104,16 +106,3 @@ class ShuffleServer:
 
 def _framed(data: bytes) -> bytes:
     return len(data).to_bytes(4, "little") + data
-
-
-def _send_file(channel: Channel, fd: int, offset: int, length: int) -> None:
-    end = offset + length
-    while offset < end:
-        try:
-            sent = os.sendfile(channel.write_fd, fd, offset, end - offset)
-        except BlockingIOError:
-            channel.wait(channel.write_fd, select.POLLOUT, None)
-            continue
-        if not sent:
-            raise ConnectionAbortedError("the file has shrunk")
-        offset += sent

@@ -1,1 +1,1 @@
-"""What travels between processes: framing, authentication and the messages."""
+"""What travels between processes: framing, TLS and the messages."""

@@ -1,10 +1,8 @@
-"""Length-prefixed frames over a pipe or a socket, with a limit on size and on silence.
+"""Length-prefixed frames over a transport, with a limit on size and on silence.
 
 Every way in which a channel can end, a malformed frame included, is an `OSError`.
 """
 
-import os
-import select
 import threading
 from collections.abc import Callable
 from queue import Empty, SimpleQueue
@@ -12,8 +10,9 @@ from typing import Any
 
 from msgspec import DecodeError, msgpack, to_builtins
 
+from fastmr.wire.transport import Bytes, PlainTransport, Transport
+
 MAX_FRAME = (1 << 32) - 1
-_POLL_MS = 200
 
 
 def encode(message: object) -> bytes:
@@ -39,26 +38,27 @@ class Channel:
         self.write_fd = write_fd
         self.timeout = timeout
         """Seconds that a read may wait for its next byte."""
-        self.interrupted = ""
         self.received = 0
         """Bytes, in all."""
+        self._plain = PlainTransport(read_fd, write_fd)
+        self.transport: Transport = self._plain
         self._sending = threading.Lock()
-        os.set_blocking(read_fd, False)
-        os.set_blocking(write_fd, False)
+
+    @property
+    def interrupted(self) -> str:
+        return self._plain.interrupted
 
     def interrupt(self, reason: str) -> None:
         """Make reads and writes that have to wait fail with this reason, from any thread."""
-        self.interrupted = self.interrupted or reason
+        self._plain.interrupted = self.interrupted or reason
+
+    def stop_encrypting(self) -> None:
+        """Both sides call this at the same point of their talk, while no other thread uses the channel."""
+        self.transport = self.transport.unwrap(self.timeout)
 
     def read_into(self, view: memoryview) -> None:
         while view:
-            try:
-                count = os.readv(self.read_fd, [view])
-            except BlockingIOError:
-                self.wait(self.read_fd, select.POLLIN, self.timeout)
-                continue
-            if not count:
-                raise ConnectionError("the connection was closed")
+            count = self.transport.read_some(view, self.timeout)
             self.received += count
             view = view[count:]
 
@@ -67,14 +67,13 @@ class Channel:
         self.read_into(memoryview(data))
         return data
 
-    def write(self, data: bytes | bytearray, timeout: float | None = None) -> None:
-        view = memoryview(data)
+    def write(self, data: Bytes, timeout: float | None = None) -> None:
         with self._sending:
-            while view:
-                try:
-                    view = view[os.write(self.write_fd, view) :]
-                except BlockingIOError:
-                    self.wait(self.write_fd, select.POLLOUT, timeout)
+            self.transport.write(data, timeout)
+
+    def write_file(self, fd: int, offset: int, length: int) -> None:
+        with self._sending:
+            self.transport.write_file(fd, offset, length)
 
     def send_frame(self, frame: bytes, timeout: float | None = None) -> None:
         self.write(len(frame).to_bytes(4, "little") + frame, timeout)
@@ -93,19 +92,6 @@ class Channel:
             return decoder.decode(self.receive_frame(limit))
         except DecodeError as error:
             raise ConnectionError(f"a message was malformed: {error}") from None
-
-    def wait(self, fd: int, event: int, timeout: float | None) -> None:
-        # Silence is counted in polls, not by the clock, so that time spent suspended is not held against the peer.
-        poller = select.poll()
-        poller.register(fd, event)
-        waited = 0.0
-        while not self.interrupted:
-            if poller.poll(_POLL_MS):
-                return
-            waited += _POLL_MS / 1000
-            if timeout is not None and waited >= timeout:
-                raise TimeoutError(f"no answer for {timeout:g} s")
-        raise ConnectionError(self.interrupted)
 
 
 class Outbox:

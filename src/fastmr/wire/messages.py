@@ -77,8 +77,9 @@ class Setup(Message):
     driver_address: str
     compression: str | None
     timeout: float
-    nonce: bytes
-    """Makes the shuffle's secret particular to this run."""
+    secret: bytes
+    """The run's, for the shuffle. A link is encrypted until this message has passed, even without `encrypt`."""
+    encrypt: bool = True
 
 
 class Open(Message):

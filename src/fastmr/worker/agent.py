@@ -29,7 +29,6 @@ from fastmr.worker.run import AgentRun
 if TYPE_CHECKING:
     from fastmr.shuffle.server import ShuffleServer
 
-HANDSHAKE_SECONDS = 60
 BEAT_SECONDS = 0.2
 LEAVING_SECONDS = 2
 """How long an agent that leaves waits to hear whether its finished work should stay."""
@@ -40,44 +39,42 @@ PATIENCE = 6
 _Call = tuple[Callable[..., object], tuple[Any, ...]]
 
 
-def serve(read_fd: int, write_fd: int, secret: bytes, own: wire.HostSettings | None = None) -> int:
+def serve(channel: Channel, own: wire.HostSettings) -> int:
     """Work for the driver at the other end. Return 0 when the run ends or on SIGTERM, and 1 if the link breaks.
 
-    What is set in `own` overrides the driver's settings. A handshake that fails raises `auth.Refused` or another
-    `OSError`, and a host that cannot work raises `Error`. Call this on the main thread.
+    The channel has been authenticated, by ssh or TLS. What is set in `own` overrides the driver's settings. A handshake
+    that fails raises `auth.Refused` or another `OSError`, and a host that cannot work raises `Error`. Call this on the
+    main thread.
     """
-    channel = Channel(read_fd, write_fd, HANDSHAKE_SECONDS)
-    auth.prove(channel, secret, calling=True)
+    channel.timeout = auth.HANDSHAKE_SECONDS
     auth.check_versions(channel, driver=False)
-    return _serve(channel, secret, own)
+    return _serve(channel, own)
 
 
-def _serve(channel: Channel, secret: bytes, own: wire.HostSettings | None) -> int:
-    setup: wire.Setup | wire.Stop = channel.receive(msgpack.Decoder(wire.Setup | wire.Stop))
-    if isinstance(setup, wire.Stop):
-        return 0
+def _serve(channel: Channel, own: wire.HostSettings | None) -> int:
+    setup: wire.Setup = channel.receive(msgpack.Decoder(wire.Setup))
+    if not setup.encrypt:
+        channel.stop_encrypting()
     if own:
         given = {name: value for name, value in structs.asdict(own).items() if value}
         setup.settings = structs.replace(setup.settings, **given)
     channel.timeout = setup.timeout * PATIENCE if setup.distributed else None
-    return _Agent(channel, setup, secret).run()
+    return _Agent(channel, setup).run()
 
 
 def main(fd: int) -> int:
     """The agent on the driver's own machine. The driver reports what goes wrong."""
-    channel = Channel(fd, fd)
     with suppress(OSError, Error):
-        return _serve(channel, bytes(channel.receive_frame()), None)
+        return _serve(Channel(fd, fd), None)
     return 1
 
 
 class _Agent:
     """It is the run's `AgentServices`."""
 
-    def __init__(self, channel: Channel, setup: wire.Setup, secret: bytes) -> None:
+    def __init__(self, channel: Channel, setup: wire.Setup) -> None:
         self._channel = channel
         self._setup = setup
-        self._secret = secret
         self._name = setup.settings.name
         self._count = setup.settings.slots or capacity.cores()
         self._memory = setup.settings.memory or capacity.memory() // 2
@@ -153,8 +150,8 @@ class _Agent:
                 from fastmr.shuffle.client import Connections
                 from fastmr.shuffle.server import ShuffleServer
 
-                self._run.connections = Connections(self._setup, self._secret)
-                self._server = ShuffleServer(self._setup, self._secret, self._run)
+                self._run.connections = Connections(self._setup)
+                self._server = ShuffleServer(self._setup, self._run)
         except Error as error:
             for slot in self._slots.values():
                 slot.reap()
@@ -203,10 +200,12 @@ class _Agent:
 
     def _read_link(self) -> None:
         decoder = msgpack.Decoder(wire.ToAgent)
-        with suppress(OSError):
+        try:
             while not isinstance(message := self._channel.receive(decoder), wire.Stop):
                 self.post(self._obey, message)
             self._stop = message
+        except OSError as error:
+            self._channel.interrupt(str(error))
         self._link_ended.set()
         self.post(lambda: None)
         earlier = self._activity()
