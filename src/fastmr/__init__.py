@@ -10,6 +10,7 @@ __version__ = "0.2.0"
 
 if TYPE_CHECKING:
     from fastmr._native.keys import Descending
+    from fastmr._native.minhash import MinHash
     from fastmr._native.partition import hash_key
     from fastmr.checking import check
     from fastmr.code.broadcast import Broadcast
@@ -52,6 +53,7 @@ _HOMES = {
     "JsonLinesOutput": "formats.jsonl",
     "Lines": "mappers",
     "Mapped": "job",
+    "MinHash": "_native.minhash",
     "Output": "formats.base",
     "Pairs": "formats.pairs",
     "Parquet": "formats.parquet.input",
@@ -91,6 +93,7 @@ __all__ = [
     "JsonLinesOutput",
     "Lines",
     "Mapped",
+    "MinHash",
     "Output",
     "Pairs",
     "Parquet",
