@@ -31,11 +31,12 @@ from fastmr.formats.text import Text
 T = TypeVar("T", bound=FileInput)
 
 
-def verbatim(input: Input) -> tuple[Input, Output]:
+def verbatim(input: Input, *, check: bool = True) -> tuple[Input, Output]:
     """An input that gives the records of a `Text`, `JsonLines`, `Csv` or `Parquet` as stored, and an output for them.
 
     A line or a CSV row is bytes, and a Parquet row a dict. Emit `(None, record)` to write one. The parts have the
-    compression of the first file, and the input's header or schema.
+    compression of the first file, and the input's header or schema. Without `check`, `JsonLines` gives every line,
+    blank or broken, for a mapper that parses them itself.
     """
     if type(input) is Parquet:
         from fastmr.formats.parquet.same_schema import SameSchemaOutput
@@ -44,7 +45,7 @@ def verbatim(input: Input) -> tuple[Input, Output]:
     if type(input) is Text:
         return _recast(input, _TextLines), _LinesOutput(copy(input), "")
     if type(input) is JsonLines and not input._partitions:
-        return _recast(input, _JsonLines), _LinesOutput(copy(input), ".jsonl")
+        return _recast(input, _JsonLines if check else _TextLines), _LinesOutput(copy(input), ".jsonl")
     if type(input) is Csv and not (input._partitions or input._conversion.columns):
         rows, (path, header, top, ending) = _recast(input, _CsvRows), _first_top(copy(input))
         rows._first = path, header

@@ -13,14 +13,15 @@ class Documents:
     """`source` is paths, whose names say the format, or a `Text`, `JsonLines`, `Csv` or `Parquet`.
 
     kind: a key of `FORMATS`.
-    input: gives (position in the file, record), where a record is bytes or, from Parquet, a dict.
+    input: gives (position in the file, record), where a record is bytes or, from Parquet, a dict. `check` is that of
+    `fastmr.verbatim`.
     output: writes each (None, record) in the format and the compression of the input.
     files: path -> stored size, in input order.
     """
 
-    def __init__(self, source: Any, **settings: Any) -> None:
+    def __init__(self, source: Any, *, check: bool = True, **settings: Any) -> None:
         stored: Any = source if isinstance(source, fastmr.Input) else _by_name(source, settings)
-        self.input, self.output = fastmr.verbatim(stored)
+        self.input, self.output = fastmr.verbatim(stored, check=check)
         self.kind = next(kind for kind, format in FORMATS.items() if isinstance(stored, format))
         self.files: dict[str, int] = stored.file_sizes()
 
