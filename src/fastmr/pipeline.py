@@ -8,6 +8,7 @@ from typing import Any, Self
 from fastmr.engine import Options, Run
 from fastmr.errors import UsageError
 from fastmr.formats.base import Pair
+from fastmr.formats.lookup import Lookup
 from fastmr.job import Job
 from fastmr.result import Result
 
@@ -105,6 +106,17 @@ class Pipeline:
             raise UsageError("read takes a Result of this pipeline's step or iterate.")
         pairs = result._input()
         return (pair for split in pairs.splits(1 << 62) for pair in pairs.read(split))
+
+    def lookup(self, result: Result) -> Lookup:
+        """Sort a round's pairs by key, in one more round, for a table that is too large for a `Broadcast`.
+
+        A later round's mappers call `starting_at(key)` on what this returns, and read the pairs from that key on.
+        """
+        self._require("open")
+        if not self._run.owns(result):
+            raise UsageError("lookup takes a Result of this pipeline's step or iterate.")
+        ordered: Any = self.step(Job(total_order=True, name="lookup"), result)
+        return Lookup(ordered._entry.number, ordered._parts, ordered)
 
     def write(self, job: Job, input: Any, output: Any, *, output_format: Any = None, **options: Any) -> Result:
         """Run a round into a further output folder, which is complete when this returns."""

@@ -75,6 +75,8 @@ class Task(Struct, kw_only=True, omit_defaults=True):
 
     kind: Kind
     index: int
+    of: int = 1
+    """How many tasks its phase has."""
     attempt: int = 0
     splits: bytes = b""
     """Sample and map: a pickled list of (index into `Program.sources`, `Split`)."""

@@ -52,6 +52,8 @@ class Packed:
         self.input_digest = walk.code_digest([_input_settings(each.input) for each in source.sources])
         """Of the input formats and of `Items`, but not of any file."""
         self.output_digest = walk.code_digest(source.output)
+        self.looked_up = sorted(walk.looked_up)
+        """The kept parts that any map may read beside its own input."""
         self.program = self._pickle()
         """For `LoadedProgram`."""
         for name in dict.fromkeys(walk.generators):

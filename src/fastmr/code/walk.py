@@ -42,6 +42,8 @@ class Walk:
         """The large containers that a script's code refers to."""
         self.generators: list[str] = []
         """The variables that hold a generator of random numbers."""
+        self.looked_up: set[str] = set()
+        """The kept parts that the code may read through a `Lookup`."""
         self._names: set[str] = set()
         self._done: dict[int, tuple[bytes, object]] = {}
         self._open: dict[int, int] = {}

@@ -98,7 +98,7 @@ class Plan:
             self.samples = dict.fromkeys(options.map_tasks, max(self.samples.values())) if self.samples else {}
 
     def task(self, kind: Kind, index: int, attempt: int = 0) -> Task:
-        task = Task(kind=kind, index=index, attempt=attempt)
+        task = Task(kind=kind, index=index, attempt=attempt, of=self.reducers if kind == "reduce" else len(self.maps))
         if kind != "reduce":
             task.splits = dumps(self.maps[index], f"input of map {index}")
         if kind == "sample":

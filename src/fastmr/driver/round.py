@@ -153,7 +153,7 @@ class DriverRound:
             self._log.append(journal.Undone(commit.index, commit.kind))
 
     def _files_of(self, splits: list[tuple[int, Any]]) -> list[tuple[bytes, int]]:
-        sizes: Counter[bytes] = Counter()
+        sizes = Counter(dict.fromkeys(map(os.fsencode, self.plan.packed.looked_up), 0))
         for number, split in splits:
             input = self._sources[number].input
             if isinstance(input, KeptPairs) or (on_disk(input) and not is_url(split.path)):

@@ -38,6 +38,8 @@ class Context:
         self.phase = "reduce" if task.kind == "reduce" else "map"
         self.task = task.index
         """The task's number in its phase."""
+        self.tasks = task.of
+        """How many tasks that phase has."""
         self.attempt = task.attempt
         """0 for a task's first attempt."""
         self.host = env.host
