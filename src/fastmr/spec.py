@@ -138,7 +138,7 @@ MAP_OUTPUT = "map-output"
 PIECE = "piece"
 
 
-class Skipped(Struct):
+class Skipped(Struct, omit_defaults=True):
     """A record, or in reduce a key, that was left out."""
 
     phase: str
@@ -146,6 +146,29 @@ class Skipped(Struct):
     offset: int | None
     content: str
     error: str
+    key: str | None = None
+    """Of a record that is a pair, and so has no offset: its repr, shortened."""
+    round: int = 0
+    """In a run of several rounds."""
+
+    @property
+    def place(self) -> str:
+        offset = None if self.offset is None else f"offset {self.offset}"
+        words = self.round and f"round {self.round}", self.file, offset, self.key and f"key {self.key}"
+        return ", ".join(str(each) for each in words if each) or self.phase
+
+
+class HeavyKey(Struct, omit_defaults=True):
+    """One of the keys with the most bytes, values or time in a task."""
+
+    key: str
+    """Its repr, shortened."""
+    size: int
+    records: int = 0
+    checksum: int = 0
+    """Tells it from other keys that are shortened alike."""
+    seconds: float = 0.0
+    """In the reducer, if that was long enough to be seen."""
 
 
 class Progress(Struct):
@@ -156,14 +179,8 @@ class Progress(Struct):
     counters: dict[str, int]
     status: str = ""
     """What the task last said of itself."""
-
-
-class HeavyKey(Struct):
-    """One of the keys with the most bytes of values in a task."""
-
-    key: str
-    """Its repr, shortened."""
-    size: int
+    slow_keys: list[HeavyKey] = []
+    """Reduce: the keys that have taken longest so far, which may include the one at hand."""
 
 
 class Done(Struct, kw_only=True, omit_defaults=True, tag=True):
@@ -211,3 +228,5 @@ class Failed(Struct, kw_only=True, omit_defaults=True, tag=True):
     ordinal: int = -1
     signal: str = ""
     """crash: the record's place in the task, and what killed the process."""
+    skipped: list[Skipped] = []
+    """The bad records, if there were too many."""

@@ -52,6 +52,7 @@ cdef class GroupBatches:
     cdef int64_t partition
     cdef size_t target, limit
     cdef size_t stored  # bytes of the last group's records
+    cdef int64_t earlier_bytes, earlier_values  # of the groups before it
     cdef Buffer encoded  # the keys, as records have them
     cdef Buffer spelled  # the keys, as values
     cdef Buffer joined  # the values
@@ -61,6 +62,7 @@ cdef class GroupBatches:
     cdef readonly Py_ssize_t size
     cdef readonly bint overflowing
     cdef readonly int64_t keys, values
+    cdef readonly int64_t passed_bytes, passed_values  # of the batches before this one
 
     def __init__(
         self,
@@ -99,6 +101,7 @@ cdef class GroupBatches:
         cdef size_t most
         while self.overflowing and self.refill():  # the reducer left these unread
             pass
+        self.passed_bytes, self.passed_values = self.earlier_bytes, self.values
         if not self.started:
             self.started, self.ended = True, not self.run.advance()
         self.encoded.size = self.spelled.size = self.joined.size = self.starts.size = self.counts.size = 0
@@ -146,8 +149,9 @@ cdef class GroupBatches:
         if self.ended or (record.key_size < size if longer else record.key_size != size) or (
             memcmp(record.key, key, size)
         ):
-            offer(self.heavy, key, size, self.stored)
-            self.stored = 0
+            offer(self.heavy, key, size, self.stored, self.values - self.earlier_values)
+            self.earlier_bytes += self.stored
+            self.stored, self.earlier_values = 0, self.values
             return 0
         cdef Cursor cursor = Cursor(_past_spelling(record), record.values + record.values_size)
         cdef const uint8_t* value

@@ -1,10 +1,15 @@
-"""Remembers the few keys with the most bytes of values, at the cost of one comparison for every other key."""
+"""Remembers the few keys with the most bytes, and the most values, at the cost of two comparisons for any other key."""
 
 from libc.stdint cimport uint8_t
 
-from fastmr._native.keys cimport read_key
+from fastmr._native.buffer cimport new_bytes
+from fastmr._native.keys cimport nested_size
 
 from heapq import heappop, heappush
+
+from xxhash import xxh32_intdigest
+
+from fastmr._native.keys import decode_key
 
 
 cdef enum:
@@ -14,20 +19,34 @@ cdef enum:
 
 cdef class HeavyKeys:
     def __init__(self, bint nested=False):
-        self.heap = []
-        self.nested = nested
+        self.by_size, self.by_count, self.least_count, self.nested = [], [], 1, nested
 
-    cdef int keep(self, const uint8_t* key, size_t key_size, size_t size) except -1:
-        heappush(self.heap, (size, describe(read_key(key, key_size, self.nested))))
-        if len(self.heap) > KEPT:
-            heappop(self.heap)
-        if len(self.heap) == KEPT:
-            self.threshold = self.heap[0][0]
+    cdef int keep(self, const uint8_t* key, size_t key_size, size_t size, size_t count) except -1:
+        name, checksum = identify(new_bytes(key, nested_size(key, key_size) if self.nested else key_size), self.nested)
+        entry = name, size, count, checksum
+        if size > self.least_size:
+            self.least_size = _push(self.by_size, size, entry)
+        if count > self.least_count:
+            self.least_count = max(_push(self.by_count, count, entry), 1)
         return 0
 
     def largest(self):
-        """(shortened repr, bytes), the heaviest first."""
-        return [(key, size) for size, key in sorted(self.heap, reverse=True)]
+        """(shortened repr, bytes, values, checksum), those with the most bytes first."""
+        entries = [entry for heap in (self.by_size, self.by_count) for _, entry in sorted(heap, reverse=True)]
+        return list(dict.fromkeys(entries))
+
+
+cdef size_t _push(list heap, size_t weight, tuple entry) except? 0:
+    """Returns the weight that the next entry must exceed."""
+    heappush(heap, (weight, entry))
+    if len(heap) > KEPT:
+        heappop(heap)
+    return heap[0][0] if len(heap) == KEPT else 0
+
+
+def identify(bytes encoded not None, bint nested):
+    """A key's shortened repr, and a checksum that tells it from others that are shortened alike."""
+    return describe(decode_key(encoded, nested)), xxh32_intdigest(encoded)
 
 
 def describe(thing, Py_ssize_t limit=SHOWN):

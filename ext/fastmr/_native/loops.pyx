@@ -6,7 +6,7 @@ from libc.stdlib cimport free
 from libc.string cimport memcmp
 from posix.time cimport CLOCK_MONOTONIC, clock_gettime, timespec
 
-from fastmr._native.buffer cimport Buffer, Record, add_overflows, append, likely, load_prefix, unlikely
+from fastmr._native.buffer cimport Buffer, Record, add_overflows, append, likely, load_prefix, new_bytes, unlikely
 from fastmr._native.guard cimport Guard, enter, leave
 from fastmr._native.heavy cimport HeavyKeys, offer
 from fastmr._native.keys cimport KEY_MORE, nested_size, read_key
@@ -75,6 +75,7 @@ cdef class Groups:
     cdef bint ahead  # the run's record, if it has one, starts the next group
     cdef bint ended
     cdef size_t size
+    cdef int64_t earlier_bytes, earlier_values  # of the groups before this one
     cdef int countdown
     cdef readonly double seconds  # spent merging, by estimate
     cdef readonly object failure
@@ -87,6 +88,24 @@ cdef class Groups:
 
     def __dealloc__(self):
         free(self.key.data)
+
+    @property
+    def passed_bytes(self):
+        """Of the records, as they are stored, up to the next value that the reducer will take."""
+        return self.earlier_bytes + self.size - (self.cursor.end - self.cursor.at)
+
+    @property
+    def passed_values(self):
+        """Within a record, it goes by the share of the bytes."""
+        cdef double left = self.cursor.end - self.cursor.at
+        if left <= 0:
+            return self.values
+        return self.values - <int64_t>(left / self.run.record.values_size * self.run.record.count + 0.5)
+
+    def current(self):
+        """The encoded key of the group, and the bytes and the values that it has had so far. None if there is none."""
+        if self.key.size:
+            return new_bytes(self.key.data, self.key.size), self.size, self.values - self.earlier_values
 
     cdef inline int next_record(self) except -1:
         """Move to the group's next record, or return 0."""
@@ -127,7 +146,9 @@ cdef class Groups:
         cdef Record* record = &self.run.record
         while self.next_record():
             pass
-        offer(self.heavy, self.key.data, self.key.size, self.size)
+        offer(self.heavy, self.key.data, self.key.size, self.size, self.values - self.earlier_values)
+        self.earlier_bytes += self.size
+        self.earlier_values = self.values
         self.size = self.key.size = 0
         if self.ended:
             return 0

@@ -137,7 +137,7 @@ def join_segment(Run run not None, Joiner joiner not None, HeavyKeys heavy not N
     """Write the run as the next segment of a map's output. `heavy` learns the size of each key's values."""
     cdef Record* record = &run.record
     cdef Buffer key = Buffer(NULL, 0, 0)  # without the value that `sort_values` adds
-    cdef size_t size = 0
+    cdef size_t size = 0, count = 0
     try:
         while run.advance():
             if key.size and compare(joiner.key.data, joiner.key.size, record.key, record.key_size) == 0:
@@ -147,15 +147,16 @@ def join_segment(Run run not None, Joiner joiner not None, HeavyKeys heavy not N
                     joiner.end()
                 joiner.begin(record)
                 if not (heavy.nested and _starts_with(record, &key)):
-                    offer(heavy, key.data, key.size, size)
+                    offer(heavy, key.data, key.size, size, count)
                     size = nested_size(record.key, record.key_size) if heavy.nested else record.key_size
                     key.size = 0
                     append(&key, record.key, size)
-                    size = 0
+                    size = count = 0
             size += record.values_size + (record.key_size - key.size) * record.count
+            count += record.count
         if key.size:
             joiner.end()
-        offer(heavy, key.data, key.size, size)
+        offer(heavy, key.data, key.size, size, count)
         joiner.writer.end_segment()
     finally:
         free(key.data)

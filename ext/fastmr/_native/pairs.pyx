@@ -179,7 +179,6 @@ cdef class PairRecords(Source):
             self.key = read_value(&cursor)
         self.value = read_value(&cursor)
         self.records += 1
-        self.consumed += cursor.end - record.key
         return 1
 
     cdef int pour(self, Sink sink) except -1:
@@ -198,13 +197,18 @@ cdef class PairRecords(Source):
                 if key.size and cursor.at < cursor.end and not VALUE_BYTES < cursor.at[0] < VALUE_SMALL:
                     sink.put(key.data[0], key.data + 1, key.size - 1, cursor.at, cursor.end - cursor.at)
                     self.records += 1
-                    self.consumed += cursor.end - record.key
                 else:
                     self.decode()
                     sink.add(self.key, self.value)
         finally:
             free(key.data)
         return 0
+
+    @property
+    def share(self):
+        """How much of the first part lies before the next pair."""
+        cdef BlockReader part = self.parts[0]
+        return (part.position - part.start - (part.end - part.at)) / <double>max(part.stop - part.start, 1)
 
     def cells(self, size_t size):
         """The keys and the values of the next pairs, about `size` bytes of them; or None at the end."""

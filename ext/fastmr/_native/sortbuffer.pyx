@@ -134,7 +134,7 @@ cdef class SortBuffer:
         cdef const uint8_t* ahead
         cdef Entry* entries = self.ordered
         cdef Record record, repeat
-        cdef size_t size, i = start
+        cdef size_t size, count, i = start
         while i < end:
             if i + AHEAD < end:
                 ahead = arena + entries[i + AHEAD].offset
@@ -142,7 +142,7 @@ cdef class SortBuffer:
                 prefetch_far(ahead + 64)
                 prefetch_far(ahead + 112)
             read_record(arena + entries[i].offset, &record)
-            size = record.values_size
+            size, count = record.values_size, record.count
             i += 1
             if (i < end and entries[i].mark == REPEAT) or size > FULL_RECORD:
                 joiner.begin(&record)
@@ -152,10 +152,11 @@ cdef class SortBuffer:
                     read_record(arena + entries[i].offset, &repeat)
                     joiner.extend(&repeat)
                     size += repeat.values_size
+                    count += repeat.count
                     i += 1
                 joiner.end()
             else:
                 joiner.writer.add(&record)
             if heavy is not None:
-                offer(heavy, record.key, record.key_size, size)
+                offer(heavy, record.key, record.key_size, size, count)
         return 0

@@ -11,6 +11,8 @@ class GroupBatches:
     overflowing: bool
     keys: int
     values: int
+    passed_bytes: int
+    passed_values: int
     def __init__(
         self,
         run: Run,

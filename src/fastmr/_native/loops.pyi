@@ -13,11 +13,14 @@ def wavering(key: Any) -> Exception: ...
 class Groups:
     keys: int
     values: int
+    passed_bytes: int
+    passed_values: int
     seconds: float
     failure: BaseException | None
     def __init__(
         self, run: Run, heavy: HeavyKeys, nested: bool, audit: Partitioner | None = None, partition: int = 0
     ) -> None: ...
+    def current(self) -> tuple[bytes, int, int] | None: ...
 
 class Values:
     def __iter__(self) -> Self: ...

@@ -63,7 +63,7 @@ def check(
         raise InputError("The input is empty, so there is nothing to check.")
 
     began = time.perf_counter()
-    with temporary_folder(settings) as folder, Run(settings, None, rounds=True) as run:
+    with temporary_folder(settings) as folder, Run(settings, None, rounds=True, echo=False) as run:
         trials = Trials(run, folder, map_only=settings.reducers == 0)
         pilot = trials.run(job, drawn.part(1 / PIECES), 1, 1, settings.output_format)
         start_up = time.perf_counter() - began - pilot.critical_path

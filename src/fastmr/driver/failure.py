@@ -6,9 +6,15 @@ from fastmr.coordinator.commands import Abort
 from fastmr.errors import Error, InputError, JobError
 from fastmr.options import Options
 
+MOST_LISTED = 20
+
 
 def error_for(abort: Abort, options: Options, *, in_pipeline: bool) -> Error:
     cause, message = abort.failure.cause, abort.failure.message
+    if len(records := abort.failure.skipped) > 1:
+        message += "\nThe bad records of that task:"
+        message += "".join(f"\n  {record.place}: {record.error}" for record in records[:MOST_LISTED])
+        message += f"\n  ... and {len(records) - MOST_LISTED:,} more" * (len(records) > MOST_LISTED)
     if cause in ("input", "unreadable"):
         return InputError(message)
     if cause not in ("user", "crash") or options.inline or abort.task is None:

@@ -5,12 +5,14 @@ from collections import deque
 from collections.abc import Callable
 from contextlib import suppress
 from functools import partial
+from threading import Event, Thread
 from typing import Any
 
 from fastmr import capacity
 from fastmr.driver.fleet import Fleet
 from fastmr.driver.link import AgentLink, LinkEvent
 from fastmr.errors import UsageError
+from fastmr.spec import Task
 from fastmr.task.attempt import Attempt
 from fastmr.wire import messages as wire
 from fastmr.worker import scratch
@@ -19,6 +21,7 @@ from fastmr.worker.orders import Assign, Load
 from fastmr.worker.run import AgentRun
 
 HOST = "localhost"
+PROGRESS_SECONDS = 0.2
 
 
 class InlineFleet(Fleet):
@@ -30,10 +33,22 @@ class InlineFleet(Fleet):
     def start(self) -> None:
         memory = self._options.memory or capacity.memory() // 4
         setup = wire.Setup(0, wire.HostSettings(HOST), False, "", None, self._options.host_timeout, b"")
+        self._stopped = Event()
+        self._watcher = Thread(target=self._report_progress, name="fastmr-inline", daemon=True)
         self._agent = _InlineAgent(setup, self._options.scratch, memory, self._inbox.put)
+        self._watcher.start()
 
     def stop(self, *, keep: bool) -> None:
+        self._stopped.set()
         self._agent.run.close(wire.Stop(keep))
+        self._watcher.join()
+
+    def _report_progress(self) -> None:
+        """The driver's thread is in the task, and so cannot pass on its progress."""
+        while not self._stopped.wait(PROGRESS_SECONDS):
+            if running := self._agent.slot.running:
+                task, attempt = running
+                self._monitor.attempt_progress(task.kind, task.index, task.attempt, attempt.progress())
 
     def take_active(self) -> list[int]:
         return list(self.links)
@@ -90,6 +105,7 @@ class _InlineSlot:
     def __init__(self, agent: _InlineAgent) -> None:
         self.serial: int | None = None
         self.error: BaseException | None = None
+        self.running: tuple[Task, Attempt] | None = None
         self._agent = agent
         self._round: tuple[Load, RoundEnv] | None = None
 
@@ -104,7 +120,11 @@ class _InlineSlot:
             self._round = load, RoundEnv(load, pickle.loads(load.environment)[2])
         env = SlotAttemptEnv(self._round[1], order, memoryview(bytearray(8)))
         attempt = Attempt(self._round[1].program, order.task, env)
-        outcome = env.outcome(attempt.run())
+        self.running = order.task, attempt
+        try:
+            outcome = env.outcome(attempt.run())
+        finally:
+            self.running = None
         self.error = attempt.error
         round.heard(self, outcome)
 
@@ -113,6 +133,8 @@ class _InlineSlot:
 
     def printed(self) -> list[str]:
         return ["", ""]
+
+    news = printed
 
     def reap(self) -> int:
         self.serial = None

@@ -18,8 +18,9 @@ from fastmr.coordinator import events as ev
 from fastmr.coordinator.machine import Coordinator
 from fastmr.driver.fleet import Fleet
 from fastmr.driver.link import AgentLink, LinkEvent
+from fastmr.driver.printed import LiveLogs
 from fastmr.driver.round import DriverRound
-from fastmr.spec import Task
+from fastmr.spec import Done, Failed, Task
 from fastmr.status.monitor import Monitor
 from fastmr.wire import messages as wire
 
@@ -34,11 +35,12 @@ class Driver:
     round: DriverRound
 
     def __init__(
-        self, settings: ev.Settings, opening: wire.Open, fleet: Fleet, monitor: Monitor, event_log: str
+        self, settings: ev.Settings, opening: wire.Open, fleet: Fleet, monitor: Monitor, event_log: str, *, echo: bool
     ) -> None:
         self.abort: do.Abort | None = None
         self._coordinator = Coordinator(settings)
         self._opening, self._fleet, self._monitor = opening, fleet, monitor
+        self._logs = LiveLogs(monitor, lambda *printed: self.round.note_printed(*printed), echo=echo)
         self._events: deque[ev.Event] = deque()
         self._event_log = event_log
         self._now, self._clock = 0.0, time.monotonic()
@@ -54,7 +56,10 @@ class Driver:
         """Return when the round is over, or `abort` says why it cannot be."""
         self.round, self._begin = round, None
         self._surveys += 1
-        self._wait_for(round.listing.opened(patient=patient))
+        try:
+            self._wait_for(round.listing.opened(patient=patient))
+        finally:
+            self._logs.stopped()
 
     def fetch(self, paths: Sequence[bytes]) -> None:
         """Return when the driver has these kept parts, or `abort` says why it cannot."""
@@ -102,8 +107,8 @@ class Driver:
         attempts = self._coordinator.tasks.attempts if self._coordinator.tasks else {}
         match news:
             case wire.Ended() if attempt := attempts.get(news.serial):
-                heading = f"{attempt.kind} {attempt.index}, attempt {attempt.number} on {link.name}"
-                self.round.note_printed(heading, news.stdout, news.stderr)
+                self._logs.ended(attempt, link.name, news.stdout, news.stderr, news.unseen)
+                self.round.number_skipped(news.result)
                 self.round.measure(ended := ev.Ended(news.serial, news.result, news.stdout, news.stderr))
                 self.tell(ended)
             case wire.Began() if attempt := attempts.get(news.serial):
@@ -117,6 +122,9 @@ class Driver:
                     if attempt := attempts.get(serial):
                         self._monitor.attempt_progress(attempt.kind, attempt.index, attempt.number, progress)
                         self.tell(ev.Progressed(serial, progress.steps, progress.fraction))
+                for serial, texts in news.printed:
+                    if attempt := attempts.get(serial):
+                        self._logs.add(attempt, link.name, texts)
                 for source, size, seconds in news.transfers:
                     self.tell(ev.Transferred(link.id, source, size, seconds))
             case wire.Joined():
@@ -224,9 +232,13 @@ class Driver:
         task = attempt.kind, attempt.index, attempt.number
         if ended is None:
             self._fleet.send(attempt.host, wire.Kill(attempt.serial))
+            self._logs.stopped(attempt.serial)
             self._monitor.attempt_ended(*task, finish.outcome, finish.failure)
             return
-        self._monitor.attempt_ended(*task, finish.outcome, finish.failure or ended.result, ended.stdout, ended.stderr)
+        result: Done | Failed = finish.failure or ended.result
+        if isinstance(result, Failed):
+            result = replace(result, skipped=ended.result.skipped)
+        self._monitor.attempt_ended(*task, finish.outcome, result, ended.stdout, ended.stderr)
         if finish.outcome == "committed":
             self.round.commit(finish)
 

@@ -10,6 +10,7 @@ import msgspec
 from fastmr.coordinator import commands as do
 from fastmr.coordinator import events as ev
 from fastmr.driver.listing import DriverListing, on_disk
+from fastmr.driver.outline import outline
 from fastmr.driver.plan import JobParts, Plan
 from fastmr.driver.record import START_AGAIN, RunRecord, joined, refusing
 from fastmr.errors import UsageError
@@ -19,7 +20,7 @@ from fastmr.formats.kept import KeptPairs
 from fastmr.formats.resolve import as_output
 from fastmr.formats.stores import is_url
 from fastmr.options import Options
-from fastmr.spec import Done, Kind, MappedInput, Task
+from fastmr.spec import Done, Failed, Kind, MappedInput, Task
 from fastmr.status.monitor import Monitor
 from fastmr.status.report import Round
 from fastmr.storage import journal, names
@@ -96,12 +97,20 @@ class DriverRound:
         if not self._log.publishing:
             self._forget_damaged()
         samples = list(plan.samples) if self._log.boundaries is None else []
+        maps = options.map_tasks or range(len(plan.maps))[options.only_maps]
+        reducers = 0 if options.map_tasks else plan.reducers
         self._monitor.round_started(
-            self.number, plan.name, len(plan.maps), plan.reducers, plan.input_bytes, len(samples)
+            self.number,
+            plan.name,
+            len(plan.maps),
+            reducers,
+            plan.input_bytes,
+            len(samples),
+            outline(plan, options, maps),
         )
         return ev.Planned(
-            maps=options.map_tasks or range(len(plan.maps))[options.only_maps],
-            reducers=0 if options.map_tasks else plan.reducers,
+            maps=maps,
+            reducers=reducers,
             samples=samples,
             inputs=[self._files_of(splits) for splits in plan.maps] if options.distributed else (),
             keep=self.keep,
@@ -182,6 +191,10 @@ class DriverRound:
         self._record.committer.note_printed(
             f"round {self.number}, {heading}" if self._record.kept else heading, stdout, stderr
         )
+
+    def number_skipped(self, result: Done | Failed) -> None:
+        for record in result.skipped if self._record.kept else ():
+            record.round = self.number
 
     def measure(self, ended: ev.Ended) -> None:
         """Add the sizes of the files that the attempt says it has staged."""

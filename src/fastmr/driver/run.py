@@ -80,10 +80,14 @@ class KeptResult(Result):
 class Run:
     """With no `output`, nothing outlasts it. Only with `rounds` can it have rounds before the last."""
 
-    def __init__(self, options: Options, output: Any, *, rounds: bool = False, resumable: bool = True) -> None:
+    def __init__(
+        self, options: Options, output: Any, *, rounds: bool = False, resumable: bool = True, echo: bool = True
+    ) -> None:
+        """With `echo`, what tasks print goes to stderr if the run leaves no folder to keep it in."""
         self.options, self.monitor = options, Monitor(options)
         self._output, self._has_rounds = output, rounds
         self._resumable = resumable and output is not None
+        self._echo = echo and not self._resumable
         self._number = 0
         self._named: WeakValueDictionary[int, KeptResult] = WeakValueDictionary()
         self._stored: set[int] = set()
@@ -237,7 +241,7 @@ class Run:
         )
         kept = os.fsencode(record.kept.folder) if record.kept else b""
         opening = wire.Open(header.token, header.stale_tokens, self._resumable, kept)
-        driver = Driver(settings, opening, fleet, self.monitor, options.event_log)
+        driver = Driver(settings, opening, fleet, self.monitor, options.event_log, echo=self._echo)
         if record.kept:
             parts = (part for each in record.log.rounds for part in record.kept.parts(each.round).items())
             driver.tell(ev.PartsRestored([(os.fsencode(path), size, is_whole(path, size)) for path, size in parts]))

@@ -55,6 +55,20 @@ class Input:
         """What a task passes to `read` or `batches` in place of a split. Each is read before the next is asked for."""
         yield split
 
+    def _divides(self, split: Split, share: float) -> bool:
+        """Whether a lower split size would divide a split that is this share of the input."""
+        return split.size > 0
+
+    # A task asks these two from another thread, while it reads the split.
+
+    def _extent(self, split: Split) -> float:
+        """The bytes that the split holds, as far as is known by now."""
+        return split.size
+
+    def _share_before(self, split: Split, key: Any, count: int) -> float:
+        """How much of the split lies before the record with this key, which follows `count` others."""
+        return (key - split.start) / max(self._extent(split), 1) if type(key) is int else 0.0
+
 
 class Writer(Protocol):
     """Writes one part. `close` finishes the part's content and leaves the stream open."""

@@ -36,7 +36,8 @@ _LARGE_SHARE = 1 / 5
 _MUCH_EXPANSION = 32
 _SMALL_RANGE, _MOST_SMALL_RANGES = 1 << 20, 64
 """Reaching a range may take decoding this much, however small the range is."""
-_UNSENT = ("_choose", "_listing", "_listed_at", "_as_v1", "_member", "_opened", "_decompressed")
+_OF_THE_DRIVER = ("_choose", "_listing", "_listed_at", "_as_v1", "_measured_sizes")
+_UNSENT = (*_OF_THE_DRIVER, "_member", "_opened", "_decompressed", "_whole_content", "_split_in_hand")
 
 
 def whole_number(name: str, value: Any, least: int = 1) -> int:
@@ -56,6 +57,7 @@ class FileInput(FileOpener):
     _splittable = True
     _listing: list[FileInfo] | None = None
     _listed_at = 0
+    _measured_sizes: dict[FileInfo, int | None] | None = None
     _as_v1 = False
     _choose: Callable[[list[FileInfo]], list[FileInfo]] | None = None
     """Picks the files to read from the listing. Each of their splits then gets a task of its own."""
@@ -106,7 +108,8 @@ class FileInput(FileOpener):
         """About the bytes of content. The few compressed files that are much of it are looked into."""
         sizes = {file: self._content_size(file) for file in self._to_read()}
         large = sum(sizes.values()) * _LARGE_SHARE
-        return sum(self._measured(file) or size if size > large else size for file, size in sizes.items())
+        measures = self._measured_sizes = {file: self._measured(file) for file, size in sizes.items() if size > large}
+        return sum(measures.get(file) or size for file, size in sizes.items())
 
     def _measured(self, file: FileInfo) -> int | None:
         if self._as_v1 or not (self._starts_anywhere and codec_of(file.path) and self._reachable(file.path)):
@@ -187,7 +190,14 @@ class FileInput(FileOpener):
         flags["examined"] = len(marked) > 1 and marked[0].detail == RANGE and self._reachable(file.path)
         for split in marked:
             vars(split).update({name: True for name, value in flags.items() if value}, version=version)
+        if self._measured_sizes and len(marked) == 1:
+            marked[0].measured = self._measured_sizes.get(file) or 0
         return marked
+
+    def _divides(self, split: Split, share: float) -> bool:
+        if split.detail != WHOLE:
+            return not isinstance(split.detail, Members) or split.detail.part != WHOLE or len(split.detail.wanted) > 1
+        return self._starts_anywhere and share > 1 / 2 and not archive_of(split.path)
 
     def _split_file(self, file: FileInfo, split_size: int) -> Iterable[Split]:
         step = max(split_size // self._unit, 1) * self._unit

@@ -35,6 +35,12 @@ class Items(Input):
     def read(self, split: Split) -> Iterable[Pair]:
         return enumerate(split.detail, split.start)
 
+    def _divides(self, split: Split, share: float) -> bool:
+        return self._per_task is None and len(split.detail) > 1
+
+    def _share_before(self, split: Split, key: Any, count: int) -> float:
+        return count / len(split.detail)
+
     def _size(self) -> int:
         return len(self._items) * self._item_size
 

@@ -64,8 +64,13 @@ class LineInput(FileInput):
     def _line_blocks(self, split: Split, rows: Rows | None = None) -> LineBlocks:
         stream, start, end = self._open_rows(split, rows)
         if self._transcode:
-            stream = io.BufferedReader(_Transcoded(stream, self._transcode, self._errors, split.path))
+            self._split_in_hand = _Transcoded(stream, self._transcode, self._errors, split.path)
+            stream = io.BufferedReader(self._split_in_hand)
         return LineBlocks(stream, split.path, start, end, self._max_record_size)
+
+    def _share_before(self, split: Split, key: Any, count: int) -> float:
+        growth: float = self._split_in_hand.growth if self._split_in_hand else 1.0
+        return super()._share_before(split, key, count) / growth
 
 
 def _single_byte(encoding: str) -> bool:
@@ -81,9 +86,16 @@ class _Transcoded(Converted):
     def __init__(self, stream: IO[bytes], encoding: str, errors: str, path: str) -> None:
         super().__init__(io.TextIOWrapper(stream, encoding, errors, newline=""))
         self._problem = f"{path} is not valid {encoding}"
+        self._stored, self._given = stream, 0
+        self.growth = 1.0
+        """Bytes of UTF-8 for each of the source's, so far."""
 
     def convert(self) -> bytes:
         try:
-            return bytes(self.source.read(1 << 16).encode())
+            data = bytes(self.source.read(1 << 16).encode())
         except UnicodeError as error:
             raise InputError(f"{self._problem} ({error}). Pass the encoding that it has as encoding=.") from None
+        if data:
+            self._given += len(data)
+            self.growth = self._given / self._stored.tell()
+        return data

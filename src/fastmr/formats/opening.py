@@ -6,7 +6,7 @@ The file's first split then stands for all of it, and the others are empty.
 
 import io
 import os
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from typing import IO, TYPE_CHECKING, Any, NamedTuple
 
 from fastmr.errors import InputError, UnreadableInput
@@ -39,6 +39,8 @@ class FileSplit(Split):
     examined = False
     """Whether it is a range of content whose head planning has seen."""
     own_task = False
+    measured = 0
+    """For a whole compressed file, the size of its content if planning has looked into it."""
     by_name = False
     """Whether the file is taken for what its suffix says, and never for an archive, as in release 0.1."""
 
@@ -76,6 +78,10 @@ class FileOpener(Input):
     """What `_parts` looked into, for `_open` to take over."""
     _decompressed: "Decompressed | None" = None
     """The content that was opened last, if it was compressed."""
+    _whole_content: "tuple[Split, Decompressed | int] | None" = None
+    """The split that is being read, if it is all of a packed file, with that file's content or the size of that."""
+    _split_in_hand: Any = None
+    """What a format keeps of the split that is being read, for `_share_before`."""
 
     def _in_store(self, path: str) -> bool:
         return self._filesystem is not None or is_url(path)
@@ -122,6 +128,8 @@ class FileOpener(Input):
         stream, head = self._content(split, stored)
         kind = self._archive(head, split.path)
         covered = split.start and ((kind and not isinstance(split.detail, Members)) or self._misplanned(split))
+        if self._decompressed and split.detail not in (RANGE, LAST_RANGE):
+            self._whole_content = split, self._decompressed
         try:
             if kind and not covered:
                 yield from self._members(stream, kind, split)
@@ -129,7 +137,7 @@ class FileOpener(Input):
                 self._opened = split.path, stream, head, self._decompressed
                 yield split
         finally:
-            self._member = self._opened = None
+            self._member = self._opened = self._whole_content = self._split_in_hand = None
             stream.close()
 
     def _misplanned(self, split: Split) -> bool:
@@ -143,7 +151,11 @@ class FileOpener(Input):
         if kind == "zip" and self._decompressed:
             raise InputError(f"{split.path} is a zip archive that was compressed again. Unpack it first.")
         wanted, kind_of_part = split.detail if isinstance(split.detail, Members) else Members(EVERY_MEMBER)
-        for member in Archive(stream, kind, split.path).members(wanted):
+        members: Iterable[Member] = Archive(stream, kind, split.path).members(wanted)
+        if kind == "zip" and not isinstance(split.detail, Members):  # Planning has seen only its stored size.
+            members = list(members)
+            self._whole_content = split, sum(member.size for member in members)
+        for member in members:
             if kind_of_part == WHOLE:
                 self._member = member
                 yield Split(member.path, 0, member.size, WHOLE)
@@ -228,6 +240,17 @@ class FileOpener(Input):
         except BaseException:
             stream.close()
             raise
+
+    def _extent(self, split: Split) -> float:
+        whole, content = self._whole_content or (None, None)
+        if not (whole and content and whole.path == split.path):
+            return split.size
+        if isinstance(content, int):
+            return content
+        if self._decompressed and not self._member:  # A format may have opened the file again, after its header.
+            content = self._decompressed
+        stored = version.size if (version := getattr(whole, "version", None)) else whole.size
+        return content.expected_size(stored) or max(getattr(whole, "measured", 0) or whole.size, content.size)
 
     def _bytes_read(self, split: Split) -> int:
         """The true size of the split that has just been read."""

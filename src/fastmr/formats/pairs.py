@@ -19,6 +19,7 @@ class Pairs(FileInput):
     """The pairs that `output_format="pairs"` stored. Values may be pickles, so read only files that you trust."""
 
     _unpacks = True
+    _position = "key"
 
     def __init__(self, paths: Paths, *, filesystem: Any = None) -> None:
         super().__init__(paths, filesystem)
@@ -27,7 +28,11 @@ class Pairs(FileInput):
         stream, end = self._open(split)
         if end is None:  # It is compressed or in an archive, and its index is at the end.
             stream = _copied(stream)
-        return read_pairs(stream, split.path, split.start, end)
+        records = self._split_in_hand = read_pairs(stream, split.path, split.start, end)
+        return records
+
+    def _share_before(self, split: Split, key: Any, count: int) -> float:
+        return self._split_in_hand.share if self._split_in_hand else 0.0
 
     def batches(self, split: Split) -> Iterator["pa.RecordBatch"]:
         """The columns `key` and `value`. A tuple is a list, or a struct if its items differ in type."""

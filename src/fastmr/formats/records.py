@@ -27,6 +27,9 @@ class Records(FileInput):
         stream, end = self._open(split)
         return FixedRecords(stream, split.path, split.start, end, self._unit, self._key_size)
 
+    def _share_before(self, split: Split, key: Any, count: int) -> float:
+        return count * self._unit / max(self._extent(split), 1)
+
     def _split_file(self, file: FileInfo, split_size: int) -> Iterable[Split]:
         if rest := file.size % self._unit:
             raise InputError(

@@ -70,6 +70,9 @@ class WholeFiles(FileInput):
                 self._check_size(split.path, content.tell())
         yield split.path, content.getvalue()
 
+    def _divides(self, split: Split, share: float) -> bool:
+        return False
+
     def _content_size(self, file: FileInfo) -> int:
         return super()._content_size(file) if self._decompress else file.size
 

@@ -15,6 +15,11 @@ before_writing: list[Callable[[], None]] = []
 """Called before each message. Progress bars use it to get out of the way."""
 
 
+def make_room() -> None:
+    for clear in list(before_writing):
+        clear()
+
+
 def debug(message: str, *arguments: object) -> None:
     _write(_DEBUG, message, arguments)
 
@@ -34,7 +39,6 @@ def _write(level: int, message: str, arguments: tuple[object, ...]) -> None:
 
     logger = logging.getLogger("fastmr")
     if logger.isEnabledFor(level):
-        for make_room in list(before_writing):
-            make_room()
+        make_room()
         shown = (argument if isinstance(argument, int | float) else printable(str(argument)) for argument in arguments)
         logger.log(level, message, *shown, stacklevel=3)

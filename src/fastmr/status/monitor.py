@@ -16,7 +16,7 @@ import msgspec
 from fastmr.spec import Done, Failed, Kind, Progress, Task
 from fastmr.status import log
 from fastmr.status.advice import warn
-from fastmr.status.report import Report, Round
+from fastmr.status.report import Outline, Report, Round
 from fastmr.status.stats import RunStats
 from fastmr.status.wording import count, duration, size
 
@@ -94,7 +94,14 @@ class Monitor:
                 self._display.say(f"Status page: {self._server.url}")
 
     def round_started(
-        self, number: int, name: str, maps: int, reducers: int, input_bytes: int, samples: int = 0
+        self,
+        number: int,
+        name: str,
+        maps: int,
+        reducers: int,
+        input_bytes: int,
+        samples: int = 0,
+        outline: Outline | None = None,
     ) -> None:
         with self._lock:
             self._stats.round_started(number, name, samples, maps, reducers, input_bytes, self._now())
@@ -132,6 +139,12 @@ class Monitor:
     def attempt_progress(self, kind: Kind, index: int, attempt: int, progress: Progress) -> None:
         with self._lock:
             self._stats.attempt_progress(kind, index, attempt, progress, self._now())
+
+    def attempt_printed(self, kind: Kind, index: int, attempt: int, stdout: str, stderr: str) -> None:
+        """All that a running attempt has printed so far."""
+        with self._lock:
+            if run := self._stats.round.tasks[kind].running.get(index, {}).get(attempt):
+                run.attempt.stdout, run.attempt.stderr = stdout, stderr
 
     def attempt_ended(
         self,

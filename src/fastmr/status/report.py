@@ -20,6 +20,18 @@ Outcome = Literal["running", "committed", "failed", "killed", "lost"]
 Role = Literal["first", "retry", "backup"]
 
 
+class Outline(Struct):
+    """What the driver knows of a planned round. It is not stored."""
+
+    sizes: dict[int, int]
+    """The bytes of each map that will run."""
+    undivided: set[int] = set()
+    """The maps that a lower split size would leave as they are."""
+    futile: set[str] = set()
+    """The options that are in use already, or do not apply to the job."""
+    combines: bool = False
+
+
 class Tasks(Struct, kw_only=True):
     """The tasks of one phase. Waiting, running and done add up to the total; `failed` counts attempts."""
 

@@ -171,7 +171,12 @@ class RunStats:
             if outcome == "lost":
                 host.interrupted = [*host.interrupted, attempt.label][-max(host.slots, 1) :]
         self._timeline.add(attempt)
-        self.logs.add(attempt, result.message if isinstance(result, Failed) else "", stdout, stderr)
+        self.logs.add(
+            attempt,
+            result.message if isinstance(result, Failed) else "",
+            stdout or attempt.stdout,
+            stderr or attempt.stderr,
+        )
         return attempt
 
     def task_lost(self, kind: Kind, index: int, now: float) -> None:

@@ -21,7 +21,7 @@ from fastmr.task.isolation import isolated
 from fastmr.task.mapping import Map, MapOnly
 from fastmr.task.reducing import Reduce
 from fastmr.task.sampling import Sample
-from fastmr.task.skipping import Skipper
+from fastmr.task.skipping import Skipper, TooManySkipped
 from fastmr.task.work import Work
 
 _COUNT_LIMIT = 1 << 63
@@ -47,10 +47,13 @@ class Attempt:
             raise
         except BaseException as error:
             self.error = error
-            return failures.describe(error, self._task, self._env, self._work.place if self._work else "")
+            failure = failures.describe(error, self._task, self._env, self._work.place if self._work else "")
+            if isinstance(error, TooManySkipped) and self._skipper:
+                failure.skipped = self._skipper.skipped
+            return failure
 
     def progress(self) -> Progress:
-        """May be called from any thread."""
+        """May be called from any thread. A key is timed from one call to another."""
         work = self._work
         if work is None:
             return Progress(0.0, 0, {})
@@ -58,7 +61,7 @@ class Attempt:
         steps = self._passes + work.guard.ordinal + work.sink.records + work.merges.steps + sum(counters.values())
         counts = {name: count for name, count in work.context._counts.copy().items() if abs(count) < _COUNT_LIMIT}
         steps += work.context._status_changes
-        return Progress(min(1.0, work.fraction()), steps, counts | counters, work.context._status)
+        return Progress(min(1.0, work.fraction()), steps, counts | counters, work.context._status, work.slow_keys())
 
     def _run_passes(self) -> Done:
         # What a pass sets in context variables, such as NumPy's error handling, ends with it.
@@ -121,7 +124,7 @@ def _run_pass(work: Work) -> Done:
                 raise UsageError(f"the counter {name!r} does not fit in 64 bits")
         if skipper.limit:
             done.skipped, done.counters["skipped.records"] = skipper.skipped, len(skipper.skipped)
-    done.heavy_keys = [HeavyKey(*heavy) for heavy in work.heavy.largest()]
+    done.heavy_keys = [HeavyKey(*heavy) for heavy in work.heavy.largest()] + work.slow_keys()
     done.seconds = {**work.seconds, "output": work.outputs.seconds}
     rest = max(0.0, perf_counter() - started - sum(done.seconds.values()))
     done.seconds[work.main_activity] = done.seconds.get(work.main_activity, 0.0) + rest

@@ -11,11 +11,18 @@ from fastmr.task.narrowing import Batch
 from fastmr.task.work import Work
 
 
-def map_batches(work: Work, batches: Iterable[pa.RecordBatch], mapper: Any) -> Iterator[int]:
-    """Yield the rows of each batch once it is mapped. `batches` may have `positions`: where its latest rows are."""
+def map_batches(work: Work, batches: Iterable[pa.RecordBatch], mapper: Any) -> Iterator[tuple[int, int | None]]:
+    """Once a batch is mapped, yield its number of rows and where the last is, if that is known.
+
+    `batches` may have `positions`: where its latest rows are.
+    """
     for batch in batches:
-        _Rows(work, mapper, batch, getattr(batches, "positions", None)).run()
-        yield batch.num_rows
+        positions, rows = getattr(batches, "positions", None), batch.num_rows
+        _Rows(work, mapper, batch, positions).run()
+        if rows and positions is not None:
+            yield rows, int(positions[-1])
+        else:
+            yield rows, batch[0][-1].as_py() if rows and batch.schema.names == ["offset", "line"] else None
 
 
 class _Rows(Batch):

@@ -3,7 +3,7 @@
 import builtins
 import os
 import pickle
-from collections.abc import Callable, Generator, Iterable
+from collections.abc import Callable, Generator, Iterable, Sized
 from contextlib import closing
 from functools import partial
 from itertools import groupby
@@ -12,7 +12,7 @@ from typing import Any
 
 from fastmr._native.collector import Collector
 from fastmr._native.combiner import Combiner
-from fastmr._native.heavy import HeavyKeys
+from fastmr._native.heavy import HeavyKeys, describe
 from fastmr._native.lines import LineRecords
 from fastmr._native.loops import Groups, copy_groups, map_records, pour
 from fastmr._native.pairs import PairRecords
@@ -25,8 +25,10 @@ from fastmr._native.streams import IterableSource, Sink, emit
 from fastmr._native.streams import Source as Records
 from fastmr.errors import UsageError
 from fastmr.formats.base import Split
+from fastmr.formats.kept import KeptPairs
 from fastmr.spec import MAP_OUTPUT, Done, MappedInput, Program, Segment, TaskMapper
 from fastmr.task import heap
+from fastmr.task.skipping import Location
 from fastmr.task.work import MERGE_SHARE, Work, in_use
 
 _LARGEST_ARENA = 512 << 20  # sorting more at once is no faster
@@ -47,10 +49,6 @@ def partitioner_of(program: Program, boundaries: list[bytes] | None = None) -> P
     return Partitioner(program.reducers, program.partitioner, boundaries, program.sort_values)
 
 
-def _as_records(given: Iterable[Any]) -> Records:
-    return given if isinstance(given, Records) else IterableSource(given)
-
-
 class Reading(Work):
     """The part of a map that a sample task shares."""
 
@@ -61,14 +59,22 @@ class Reading(Work):
         self._size = sum(split.size for _, split in self.splits)
         self._input_bytes = 0
         self._passed = 0
+        """Of `_size`, in the splits that are done."""
+        self._planned = Split()
+        self._passed_within = 0
+        """Of the planned split that is being read, in the parts that are done, such as an archive's members."""
         self._current: tuple[MappedInput, Split, Records | None] | None = None
+        self._mapped_rows: tuple[int, int | None] = 0, None
+        """Of the current part, in batches: their number, and where the last is."""
+        self._length = 0
+        """The number of the current part's records, if `read` gave a collection."""
 
     def read(self, splits: Iterable[tuple[int, Split]]) -> None:
         """Map these splits into `sink`."""
         for index, own in groupby(splits, lambda entry: entry[0]):
             source, own_splits = self.program.sources[index], [split for _, split in own]
             self.context.path = own_splits[0].path or None
-            parts = (part for split in own_splits for part in source.input._parts(split))
+            parts = self._parts(source, own_splits)
             if isinstance(source.mapper, TaskMapper):
                 with in_use(source.mapper.function, self.sink), closing(parts):
                     self._map_task(source, parts)
@@ -77,17 +83,23 @@ class Reading(Work):
                     for split in parts:
                         self._read_split(source, split)
 
+    def _parts(self, source: MappedInput, splits: list[Split]) -> Generator[Split, None, None]:
+        for split in splits:
+            self._planned, self._passed_within = split, 0
+            yield from source.input._parts(split)
+            self._planned, self._passed = Split(), self._passed + split.size
+
     def _read_split(self, source: MappedInput, split: Split) -> None:
         self.context.path = split.path or None
         if source.batched:
             from fastmr.task.batches import map_batches
 
-            self._current = source, split, None
-            for rows in map_batches(self, source.input.batches(split), source.mapper):
-                self.input_records += rows
-            self._passed_split(source, split, 0)
+            self._mapped_rows, self._current = (0, None), (source, split, None)
+            for rows, position in map_batches(self, source.input.batches(split), source.mapper):
+                self._mapped_rows = self._mapped_rows[0] + rows, position
+            self._passed_split(source, split, self._mapped_rows[0])
         else:
-            with closing(_as_records(self._records(source, split))) as records:
+            with closing(self._as_records(self._records(source, split))) as records:
                 self._current = source, split, records
                 self._map(records, source.mapper)
             self._passed_split(source, split, records.records)
@@ -96,7 +108,11 @@ class Reading(Work):
         self._current = None
         self.input_records += records
         self._input_bytes += source.input._bytes_read(split) if hasattr(source.input, "_bytes_read") else split.size
-        self._passed += split.size
+        self._passed_within += split.size
+
+    def _as_records(self, given: Iterable[Any]) -> Records:
+        self._length = len(given) if isinstance(given, Sized) else 0
+        return given if isinstance(given, Records) else IterableSource(given)
 
     def _map_task(self, source: MappedInput, splits: Iterable[Split]) -> None:
         if hasattr(source.mapper.function, "_map_splits") and not self.skipper.limit:
@@ -127,7 +143,7 @@ class Reading(Work):
         """A split that the function leaves unfinished counts with all its bytes, and the records that it took."""
         for split in splits:
             self.context.path = split.path or None
-            with closing(_as_records(source.input.read(split))) as records:
+            with closing(self._as_records(source.input.read(split))) as records:
                 self._current = source, split, records
                 try:
                     yield records
@@ -170,32 +186,46 @@ class Reading(Work):
         except UsageError as error:
             self.bad_record(records.records - 1, records.key, records.value, error)
 
-    def locate(self, key: Any, value: Any) -> tuple[str, str | None, int | None, object]:
+    def locate(self, key: Any, value: Any) -> Location:
         assert self._current is not None
         source, _, records = self._current
         path, position = self.context.path, records.offset if isinstance(records, FixedRecords) else key
-        offset = position if type(position) is int and 0 <= position < 1 << 63 else None
         unit = getattr(source.input, "_position", "offset" if path else "item")
+        if unit == "key":
+            path = None if isinstance(source.input, KeptPairs) else path  # Such a file is gone when the run ends.
+            return Location(
+                f"{path + ', ' if path else ''}key {describe(key)}", path, None, (key, value), describe(key)
+            )
+        offset = position if type(position) is int and 0 <= position < 1 << 63 else None
         words = [path or "", "" if offset is None else f"{unit} {offset}"]
         content = value if type(key) is int or key is None else (key, value)
-        return ", ".join(filter(None, words)), path, offset, content
+        return Location(", ".join(filter(None, words)), path, offset, content)
 
-    def _live(self) -> tuple[int, int]:
-        """The records and bytes read of the current split."""
-        _, split, records = self._current or (None, Split(), None)
-        if records is None:
+    def _live(self) -> tuple[int, float]:
+        """The records taken of the current part, and its bytes up to the one at hand, however far reading has gone."""
+        if (current := self._current) is None:
             return 0, 0
-        position = records.key - split.start if type(records.key) is int else 0
-        return records.records, max(0, min(records.consumed or position, split.size))
+        source, split, records = current
+        if records is None:
+            taken, key = self._mapped_rows
+            before = taken
+        else:  # A native mapper takes a block at a time, and leaves no key.
+            taken, key = records.records, split.start + records.consumed if records.key is None else records.key
+            before = max(taken - 1, 0)
+        share = before / self._length if records and self._length else source.input._share_before(split, key, before)
+        return taken, min(max(share, 0), 1) * max(source.input._extent(split), 1)
 
     def fraction(self) -> float:
-        return (self._passed + self._live()[1]) / max(1, self._size)
+        passed, planned, current = self._passed, self._planned, self._current
+        extent = current[0].input._extent(planned) if current else planned.size
+        share = min((self._passed_within + self._live()[1]) / max(extent, 1), 1)
+        return (passed + share * planned.size) / self._size if self._size else share
 
     def counters(self) -> dict[str, int]:
         records, size = self._live()
         return {
             "map.input_records": self.input_records + records,
-            "map.input_bytes": self._input_bytes + size,
+            "map.input_bytes": self._input_bytes + int(size),
             "map.output_records": self.sink.records,
         }
 

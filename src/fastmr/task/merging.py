@@ -50,13 +50,9 @@ class Merges:
         self._writer: RunWriter | None = None
 
     @property
-    def consumed(self) -> int:
-        """Bytes that the current merge has read."""
-        return sum(reader.consumed for reader in self._readers)
-
-    @property
     def steps(self) -> int:
-        return self.bytes + (self._writer.written if self._writer else 0)
+        read = sum(reader.consumed for reader in self._readers)
+        return read + self.bytes + (self._writer.written if self._writer else 0)
 
     @contextmanager
     def merged(self, segments: Sequence[Segment]) -> Iterator[Run]:

@@ -6,30 +6,50 @@ from functools import partial
 from time import perf_counter
 from typing import TYPE_CHECKING, Any
 
-from fastmr._native.heavy import describe
+from fastmr._native.heavy import describe, identify
 from fastmr._native.loops import Groups, copy_groups, reduce_groups
 from fastmr._native.partition import Partitioner
+from fastmr._native.runfile import BLOCK_BYTES
 from fastmr._native.streams import Run, Sink
-from fastmr.spec import Done, Segment
+from fastmr.spec import Done, HeavyKey, Segment
 from fastmr.task.mapping import is_fold, partitioner_of
+from fastmr.task.skipping import Location
 from fastmr.task.work import Work, in_use
 
 if TYPE_CHECKING:
     from fastmr._native.gathering import GroupBatches
 
+_BLOCK_HEADER = 12
+_PADDING = 64
+_SLOW_KEYS = 5
+_SLOW_SECONDS = 0.1
+
+
+def _record_bytes(segment: Segment) -> int:
+    """Without the blocks' headers, which are most of a tiny segment."""
+    if segment.data is not None:
+        return len(segment.data) - _PADDING
+    return segment.length - _BLOCK_HEADER * -(-segment.length // BLOCK_BYTES)
+
 
 class Reduce(Work):
     _groups: "Groups | GroupBatches | None" = None
     _size = 0
-    _consumed: int | None = 0
+    _segments: Sequence[Segment] = ()
+    _settled: float | None = None
+    """The fraction, once it no longer follows the groups."""
+    _watched = (0, 0.0)
+    """The number of the key that was at hand at the last look, and when it was first seen."""
+    _slow: Sequence[HeavyKey] = ()
 
     def run(self) -> Done:
         program = self.program
         audit = None if program.partitioner is None else partitioner_of(program)
         started = perf_counter()
-        segments = self.env.segments()
+        segments = self._segments = self.env.segments()
         self._size = sum(segment.length for segment in segments)
         if cuts := self._cuts(segments):
+            self._settled = 1.0
             return Done(cuts=cuts)
         if self.task.piece_files:
             return self._join_pieces()
@@ -37,13 +57,13 @@ class Reduce(Work):
         fetched = perf_counter()
         with self.merges.merged(segments) as run:
             self.seconds.update(shuffle=fetched - started, merge=perf_counter() - fetched)
-            self._consumed = None
             with self._output() as self.sink, in_use(program.reducer, self.sink):
                 if program.batch_reducer is None:
                     self._reduce_keys(run, audit)
                 else:
                     self._reduce_batches(run, audit)
-        self._consumed = self._size
+        if self.task.key_range is None:
+            self._settled = 1.0
         return Done()
 
     def _cuts(self, segments: Sequence[Segment]) -> list[bytes]:
@@ -71,7 +91,7 @@ class Reduce(Work):
 
         with self._output() as self.sink:
             join_pieces(self.program, self.task.piece_files, self.sink)
-        self._consumed, self.main_activity = self._size, "output"
+        self._settled, self.main_activity = 1.0, "output"
         return Done()
 
     def _reduce_keys(self, run: Run, audit: Partitioner | None) -> None:
@@ -95,21 +115,35 @@ class Reduce(Work):
         with in_use(self.program.batch_reducer, self.sink):
             reduce_batches(self, batches)
 
-    def locate(self, key: Any, value: Any) -> tuple[str, str | None, int | None, object]:
-        return f"key {describe(key)}", None, None, key
-
-    def _read(self) -> int:
-        return min(self._size, self.merges.consumed) if self._consumed is None else self._consumed
+    def locate(self, key: Any, value: Any) -> Location:
+        return Location(f"key {describe(key)}", None, None, key)
 
     def fraction(self) -> float:
-        return self._read() / max(1, self._size)
+        """Of the whole partition, also in a piece. It follows what the reducer has taken, not what has been read."""
+        if self._settled is not None or self._groups is None:
+            return self._settled or 0.0
+        return min(self._groups.passed_bytes / max(1, sum(map(_record_bytes, self._segments))), 1.0)
+
+    def slow_keys(self) -> list[HeavyKey]:
+        """A key is timed by being found at hand again, which costs the loop over the keys nothing."""
+        groups, now = self._groups, perf_counter()
+        if isinstance(groups, Groups) and (current := groups.current()):
+            if groups.keys != self._watched[0]:
+                self._watched = groups.keys, now
+            elif (seconds := round(now - self._watched[1], 3)) >= _SLOW_SECONDS:
+                encoded, size, records = current
+                name, checksum = identify(encoded, self.program.sort_values)
+                keys = [key for key in self._slow if (key.key, key.checksum) != (name, checksum)]
+                keys.append(HeavyKey(name, size, records, checksum, seconds))
+                self._slow = sorted(keys, key=lambda key: -key.seconds)[:_SLOW_KEYS]
+        return list(self._slow)
 
     def counters(self) -> dict[str, int]:
         groups = self._groups
         return {
             "reduce.input_keys": groups.keys if groups else 0,
-            "reduce.input_records": groups.values if groups else 0,
-            "reduce.input_bytes": self._read(),
+            "reduce.input_records": groups.passed_values if groups else 0,
+            "reduce.input_bytes": round(self.fraction() * self._size),
             "spill.files": self.merges.files,
             "spill.bytes": self.merges.bytes,
             "output.records": self.sink.records,

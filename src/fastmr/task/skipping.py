@@ -7,12 +7,25 @@ A task mapper cannot go on after it has raised, and may have read ahead of the r
 the shortest start of the records that makes it fail in the same way. The last record of that start is the bad one.
 """
 
+from typing import NamedTuple
+
 from fastmr._native.heavy import describe
 from fastmr.errors import CorruptError, Error, InputError
 from fastmr.spec import Skipped
 from fastmr.task.failures import is_the_hosts
 
 _MAX_CONTENT = 64 << 10
+
+
+class Location(NamedTuple):
+    """Where a record is, and what it holds."""
+
+    place: str
+    """In words."""
+    file: str | None
+    offset: int | None
+    content: object
+    key: str | None = None
 
 
 class TooManySkipped(InputError):
@@ -95,21 +108,24 @@ class Skipper:
         self.tainted = True
         raise _Trial
 
-    def skip(self, ordinal: int, file: str | None, offset: int | None, content: object, error: object) -> None:
+    def skip(self, ordinal: int, found: Location, error: object) -> None:
         """`error` is what the record raised just now, or None for one in `known`."""
         if error is not None:
             self.known[ordinal] = _reason(error)
             self.tainted = True
-        self.unreadable(file, offset, content, self.known[ordinal])
+        self.unreadable(found.file, found.offset, found.content, self.known[ordinal], found.key)
 
-    def unreadable(self, file: str | None, offset: int | None, content: object, reason: str) -> None:
+    def unreadable(
+        self, file: str | None, offset: int | None, content: object, reason: str, key: str | None = None
+    ) -> None:
         """Note a record that no user code has seen."""
         if isinstance(content, bytes):
             content = content[:_MAX_CONTENT].decode("utf-8", "backslashreplace")
         text = content[:_MAX_CONTENT] if isinstance(content, str) else describe(content, _MAX_CONTENT)
-        self.skipped.append(Skipped(self._phase, file and _clean(file), offset, _clean(text), _clean(reason)))
+        record = Skipped(self._phase, file and _clean(file), offset, _clean(text), _clean(reason), key and _clean(key))
+        self.skipped.append(record)
         if len(self.skipped) > self.limit:
-            place = f"{file}, offset {offset}" if file else describe(content)
+            place = record.place if file or key else describe(content)
             raise TooManySkipped(
                 f"More records are bad than the {self.limit} that skip_bad_records (--skip-bad-records) allows. "
                 f"The latest is {place}: {reason}"

@@ -10,17 +10,17 @@ from weakref import proxy
 from fastmr._native.guard import Guard
 from fastmr._native.heavy import HeavyKeys
 from fastmr._native.streams import Sink, emit
-from fastmr.spec import AttemptEnv, Done, Program, Task
+from fastmr.spec import AttemptEnv, Done, HeavyKey, Program, Task
 from fastmr.task.context import Context, context
 from fastmr.task.merging import Merges
 from fastmr.task.outputs import Outputs
-from fastmr.task.skipping import Skipper
+from fastmr.task.skipping import Location, Skipper
 
 MERGE_SHARE = 8  # one part in this many of a slot's memory is for merging; the arena has the rest
 
 
 class Work:
-    """A subclass defines `run`, and the three ways to look at it, which any thread may call while it runs."""
+    """A subclass defines `run`, and the ways to look at it, which any thread may call while it runs."""
 
     def __init__(
         self, program: Program, dumps: Callable[[Any], bytes], task: Task, env: AttemptEnv, skipper: Skipper
@@ -54,8 +54,10 @@ class Work:
         """The built-in ones."""
         raise NotImplementedError
 
-    def locate(self, key: Any, value: Any) -> tuple[str, str | None, int | None, object]:
-        """A record's place in words, its file, its offset and its content."""
+    def slow_keys(self) -> list[HeavyKey]:
+        return []
+
+    def locate(self, key: Any, value: Any) -> Location:
         raise NotImplementedError
 
     def _on_error(self, key: Any, value: Any, error: BaseException | None) -> None:
@@ -65,11 +67,11 @@ class Work:
         """Skip the record, or raise its error again. `error` is None for a record that is known to be bad."""
         if error is not None and self.sink.broken:
             raise error
-        place, file, offset, content = self.locate(key, value)
+        found = self.locate(key, value)
         if error is not None and not self.skipper.may_skip(error):
-            self.place = place
+            self.place = found.place
             raise error
-        self.skipper.skip(ordinal, file, offset, content, error)
+        self.skipper.skip(ordinal, found, error)
 
 
 @contextmanager

@@ -5,6 +5,7 @@ A kept part is known by its path on the driver, whichever hosts hold it. A link 
 `Begin` is about that round.
 """
 
+from collections.abc import Sequence
 from typing import NamedTuple
 
 from msgspec import Struct
@@ -65,6 +66,8 @@ class Beat(Message):
     """Bytes of map output fetched since the last beat."""
     transfers: list[tuple[int, int, float]] = []
     """Since the last beat: each host that sent this one anything, the bytes, and the seconds spent waiting for them."""
+    printed: list[tuple[int, list[str]]] = []
+    """Since the last beat: each attempt that printed, with its standard output and error."""
 
 
 # From the driver.
@@ -231,6 +234,8 @@ class Ended(Message):
     result: Done | Failed
     stdout: str = ""
     stderr: str = ""
+    unseen: Sequence[str] = ("", "")
+    """The ends of those two, which no beat has carried."""
 
 
 class Read(Message):

@@ -82,6 +82,10 @@ class Slot:
         """Standard output and standard error since the last call."""
         return self._printed.take()
 
+    def news(self) -> list[str]:
+        """The part of that which this method has not returned yet."""
+        return self._printed.news()
+
     def ordinal(self) -> int:
         return memoryview(os.pread(self._cell, 8, 0)).cast("q")[0]
 

@@ -1,5 +1,6 @@
 """Collects what a slot prints. It is held in memory, up to a limit, so that no amount of it can fill a disk."""
 
+import codecs
 import os
 import select
 import threading
@@ -7,6 +8,8 @@ from contextlib import suppress
 
 MAX_PRINTED = 4 << 20
 """Of each stream of each attempt. Beyond it, the middle is left out."""
+_LATE_NEWS = 16 << 10
+"""Once a stream has had that much, this is the most that is passed on at a time while the attempt runs."""
 
 
 class Printed:
@@ -16,7 +19,7 @@ class Printed:
         pipes = os.pipe(), os.pipe()
         self.near = pipes[0][0], pipes[1][0]
         self.far = pipes[0][1], pipes[1][1]
-        self._texts = {fd: _Text() for fd in self.near}
+        self._texts = {fd: PrintedText() for fd in self.near}
         self._open = set(self.near)
         self._lock = threading.Lock()
         for fd in self.near:
@@ -31,7 +34,15 @@ class Printed:
         with self._lock:
             for fd in self._open:
                 self._read(fd)
-            return [text.take() for text in self._texts.values()]
+            texts, self._texts = self._texts, {fd: PrintedText() for fd in self.near}
+            return [text.text() for text in texts.values()]
+
+    def news(self) -> list[str]:
+        """What each stream has had since the last call of either method. `take` gives it again."""
+        with self._lock:
+            for fd in self._open:
+                self._read(fd)
+            return [text.news() for text in self._texts.values()]
 
     def _listen(self) -> None:
         poll = select.poll()
@@ -54,24 +65,35 @@ class Printed:
         return True
 
 
-class _Text:
+class PrintedText:
+    """One stream of one attempt."""
+
     def __init__(self) -> None:
         self._data = bytearray()
-        self._left_out = 0
+        self._left_out = self._seen = 0
+        self._decoder = codecs.getincrementaldecoder("utf-8")("replace")
 
     def add(self, data: bytes) -> None:
         self._data += data
         if len(self._data) > 2 * MAX_PRINTED:
             self._shorten()
 
-    def take(self) -> str:
+    def news(self) -> str:
+        total = len(self._data) + self._left_out
+        unseen, self._seen = total - self._seen, total
+        given = unseen if total <= MAX_PRINTED else min(unseen, _LATE_NEWS)
+        return _gap(unseen - given) + self._decoder.decode(self._data[len(self._data) - given :])
+
+    def text(self) -> str:
         self._shorten()
-        data, left_out, self._data, self._left_out = self._data, self._left_out, bytearray(), 0
-        if left_out:
-            data[MAX_PRINTED // 2 : MAX_PRINTED // 2] = f"\n[{left_out:,} bytes left out]\n".encode()
-        return data.decode(errors="replace")
+        middle = MAX_PRINTED // 2
+        return (self._data[:middle] + _gap(self._left_out).encode() + self._data[middle:]).decode(errors="replace")
 
     def _shorten(self) -> None:
         if (excess := len(self._data) - MAX_PRINTED) > 0:
             del self._data[MAX_PRINTED // 2 : MAX_PRINTED // 2 + excess]
             self._left_out += excess
+
+
+def _gap(size: int) -> str:
+    return f"\n[{size:,} bytes left out]\n" if size else ""

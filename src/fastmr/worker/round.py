@@ -40,6 +40,8 @@ class TaskSlot(Protocol):
 
     def printed(self) -> list[str]: ...
 
+    def news(self) -> list[str]: ...
+
     def reap(self) -> int: ...
 
 
@@ -182,7 +184,12 @@ class AgentRound:
             for serial, work in self._work.items()
             if work.began and not work.whole
         }
-        return wire.Beat(progress, self.fetcher.take_count() if self.fetcher else 0)
+        printed = [
+            ((work.whole or work).run.serial, texts)
+            for work in self._work.values()
+            if work.slot and any(texts := work.slot.news())
+        ]
+        return wire.Beat(progress, self.fetcher.take_count() if self.fetcher else 0, printed=printed)
 
     def answer(self, data: wire.Data) -> None:
         if (work := self._work.get(data.serial)) and work.slot:
@@ -194,7 +201,8 @@ class AgentRound:
         if isinstance(message, wire.Beat):
             work.progress = message.progress.get(work.run.serial, work.progress)
         elif isinstance(message, Outcome):
-            ended = wire.Ended(work.run.serial, message.result, *slot.printed())
+            unseen, (stdout, stderr) = slot.news(), slot.printed()
+            ended = wire.Ended(work.run.serial, message.result, stdout, stderr, unseen)
             if not (work.whole and isinstance(message.result, Failed)):  # A failed piece may have left state behind.
                 work.slot = slot.serial = None
             if message.uploads and not work.whole:
@@ -212,7 +220,7 @@ class AgentRound:
         if (work := self._work_in(slot)) is None:
             return
         work.slot = None
-        task, (stdout, stderr) = work.run.task, slot.printed()
+        task, unseen, (stdout, stderr) = work.run.task, slot.news(), slot.printed()
         message = f"The process that ran {task.kind} {task.index} on {self._load.host} {describe(status)}."
         if status >= 0:
             message += " A job's functions must return or raise, not end the process."
@@ -221,7 +229,7 @@ class AgentRound:
         failure = Failed(cause="user", message=f"{message}\n{stderr[-2000:]}".strip())
         if -status in _CRASHES and ordinal >= 0:
             failure.cause, failure.ordinal, failure.signal = "crash", ordinal, signal_name(status)
-        self._report(work, wire.Ended(work.run.serial, failure, stdout, stderr))
+        self._report(work, wire.Ended(work.run.serial, failure, stdout, stderr, unseen))
 
     def _work_in(self, slot: TaskSlot) -> _Work | None:
         work = self._work.get(-1 if slot.serial is None else slot.serial)
@@ -249,7 +257,7 @@ class AgentRound:
         if work.whole:
             self._piece_ended(work, work.whole, ended)
         elif isinstance(ended.result, Done) and ended.result.cuts:
-            self._share(work, ended.result.cuts)
+            self._share(work, ended.result)
         else:
             keep = isinstance(ended.result, Done) and work.run.task.kind == "map" and self._load.reducers > 0
             if keep:
@@ -259,10 +267,10 @@ class AgentRound:
             self._services.send(ended)
             self._close(work, keep=keep)
 
-    def _share(self, work: _Work, cuts: list[bytes]) -> None:
+    def _share(self, work: _Work, cut: Done) -> None:
         from fastmr.worker.sharing import SharedReduce
 
-        shared = work.shared = SharedReduce(work.run.task, cuts)
+        shared = work.shared = SharedReduce(work.run.task, cut)
         for run in shared.pieces:
             piece = self._work[run.serial] = _Work(run, os.path.join(work.folder, str(run.serial)))
             piece.whole = work

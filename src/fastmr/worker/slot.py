@@ -45,7 +45,8 @@ def _die_with_agent(lifeline_fd: int) -> None:
 
 
 def _open_streams() -> tuple[TextIO, TextIO]:
-    sys.stdout = open(1, "w", encoding="utf-8", errors="backslashreplace", closefd=False)  # noqa: SIM115
+    """Each line is written at once, since a task may crash, or hang with the GIL, right after it."""
+    sys.stdout = open(1, "w", 1, encoding="utf-8", errors="backslashreplace", closefd=False)  # noqa: SIM115
     sys.stderr = open(2, "w", 1, encoding="utf-8", errors="backslashreplace", closefd=False)  # noqa: SIM115
     return sys.stdout, sys.stderr
 
@@ -107,7 +108,7 @@ class _Slot:
             time.sleep(PROGRESS_SECONDS)
             if running := self._running:
                 serial, attempt = running
-                self._flush()  # So that little is lost if the task then hangs or crashes.
+                self._flush()  # For a line that has no end yet.
                 try:
                     self._channel.send(Beat({serial: attempt.progress()}))
                 except OverflowError:

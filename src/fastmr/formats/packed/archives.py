@@ -28,7 +28,7 @@ class Member(NamedTuple):
     place: int
     """What a range of members counts."""
     open: Callable[[], IO[bytes]]
-    """Valid until the next member is asked for."""
+    """In a tar archive, valid only until the next member is asked for."""
     open_as_gzip: Callable[[], IO[bytes]] | None
     """For a deflated member of a zip archive, which then can be shared among tasks as a gzip file is."""
 

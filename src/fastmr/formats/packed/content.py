@@ -28,9 +28,14 @@ class Decoder:
         """The latest that was passed."""
         self.start = self.end = point.offset
         self.ended = False
+        self.growth = 0.0
+        """Bytes of content for each of the file's, as of when the decoder last needed more of those."""
 
     def advance(self) -> None:
+        position = self.feed.position if self.feed else 0
         piece = next(self._pieces, None)
+        if position and self.feed and self.feed.position > position:
+            self.growth = self.end / position
         if piece is None:
             self.ended = True
         elif isinstance(piece, Point):
@@ -56,6 +61,7 @@ class Content(io.RawIOBase):
     position = 0
     size = 0
     """How far the content is known to reach."""
+    _growth, _ended = 0.0, False
     _decoder: Decoder | None = None
 
     def _restarted(self) -> Decoder:
@@ -94,6 +100,7 @@ class Content(io.RawIOBase):
         while offset >= decoder.end and not decoder.ended:
             self._advance(decoder)
         self._decoder, self.size = decoder, max(self.size, decoder.end)
+        self._growth, self._ended = decoder.growth, decoder.ended
         return decoder.at(offset) if offset < decoder.end else memoryview(b"")
 
     def close(self) -> None:
@@ -115,6 +122,10 @@ class Decompressed(Content):
     def _decoder_from(self, point: Point, step: int = 0) -> Decoder:
         feed = Feed(self.source, point.position, step)
         return Decoder(decode(self.codec, feed, point), point, feed)
+
+    def expected_size(self, stored: int) -> float:
+        """Of the content of a file with `stored` bytes, going by what has been decoded. 0 if that is too little."""
+        return self.size if self._ended else self._growth * stored
 
     def detach(self) -> IO[bytes]:
         """Give up the source."""

@@ -79,12 +79,19 @@ class Parquet(FileInput):
             stored = {name: own_names[names.index(name)] for name in wanted if name in names}
             row = split.start
             groups = split.detail or range(table.num_row_groups)
+            self._split_in_hand = sum(table.metadata.row_group(group).num_rows for group in groups)
             for batch in group_batches(table, groups, list(stored.values()), partial(self._table, split.path)):
                 count = batch.num_rows
                 if batch.schema.names != wanted:
                     batch = completed({name: batch[own] for name, own in stored.items()}, wanted, count, constants)
                 yield range(row, row + count), batch
                 row += count
+
+    def _divides(self, split: Split, share: float) -> bool:
+        return len(split.detail or ()) > 1
+
+    def _share_before(self, split: Split, key: Any, count: int) -> float:
+        return count / self._split_in_hand if self._split_in_hand else 0.0
 
     def splits(self, split_size: int) -> Iterator[Split]:
         from concurrent.futures import ThreadPoolExecutor
