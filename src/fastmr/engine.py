@@ -9,6 +9,7 @@ from fastmr.code.fingerprint import file_identity
 from fastmr.code.packing import pack
 from fastmr.driver.plan import JobParts, Plan, sources_of
 from fastmr.driver.run import Run, temporary_folder
+from fastmr.driver.sizing import reducers as default_reducers
 from fastmr.errors import UsageError
 from fastmr.formats.base import Output, Pair
 from fastmr.options import Options
@@ -21,6 +22,7 @@ __all__ = [
     "Plan",
     "Run",
     "collect",
+    "default_reducers",
     "file_identity",
     "mapping_digest",
     "run",

@@ -207,6 +207,15 @@ cdef class Chain:
             else:
                 self.push_result(value, 0)
 
+    def shuffled_group(self, int64_t key, values, step):
+        """Go on with the items that `shuffle` sent. Their random key gives them their places."""
+        cdef uint64_t index = 0
+        for value in values:
+            if self.stopped:
+                return
+            self.push_result(value, _mixed(key, index))
+            index += 1
+
     def draw(self, records, before=None):
         """Take the items from these records, or with `before` from these items, which that step makes."""
         self.records, self.before = iter(records), before
@@ -400,8 +409,7 @@ cdef class Chain:
             key = _sort_key(item if link.function is None else link.function(item))
             return self.send((Descending(key) if link.argument else key, self.task), item, place)
         if link.kind == SHUFFLE:
-            place = _mixed(place, link.salt)
-            return self.send(<int64_t>(place >> 1), item, _mixed(place, 0))
+            return self.sink.add(<int64_t>(_mixed(place, link.salt) >> 1), item)
         if link.kind == RESTORE:
             return self.send(item[0], item[1], place)
         if link.kind == COUNT:

@@ -44,10 +44,13 @@ def hash_key(key):
 cdef class Partitioner:
     """With `boundaries`, partition p starts at the encoded key `boundaries[p - 1]`, and is cut after sorting.
 
-    Otherwise `of` is asked for each record. `nested` says that record keys are a nested key and then a value.
+    A `function` that gives ranges of keys may state them itself, as `_boundaries(count)`. Otherwise `of` is asked for
+    each record. `nested` says that record keys are a nested key and then a value.
     """
 
     def __init__(self, uint32_t count, function=None, boundaries=None, bint nested=False):
+        if hasattr(function, "_boundaries"):
+            boundaries = function._boundaries(count)
         self.count = count
         self.function = function
         self.boundaries = list(boundaries or ())

@@ -153,7 +153,8 @@ class Dataset:
 
     def shuffle(self, seed: int = 0) -> "Dataset":
         """The items in a random order. The seed and each item's place in the input decide."""
-        return self._reordered(Step("shuffle", Label("shuffle"), salt=~_salt(seed) % (1 << 64)))
+        ending = Step("shuffle", Label("shuffle"), salt=~_salt(seed) % (1 << 64), shown=False)
+        return self._shuffled(ending, Step("shuffled_group", ending.label), uniform=True)
 
     # Reuse.
 

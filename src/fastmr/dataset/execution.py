@@ -42,7 +42,7 @@ class Execution:
 
     def write(self, round: Round, output: Any, output_format: Any) -> Result:
         """With no `output`, it is the run's own."""
-        job, input, options = self._prepared(round)
+        job, input, options = self._prepared(round, self.options.part_size)
         options = {**self._given, **options, "output_format": output_format}
         if output is None:
             result = self.run.finish(job, input, **options)
@@ -70,7 +70,7 @@ class Execution:
                 return found
             tasks = slice(tasks.stop, 4 * tasks.stop + 1)
 
-    def _prepared(self, round: Round) -> tuple[Job, list[Mapped], dict[str, Any]]:
+    def _prepared(self, round: Round, part_size: int | None = None) -> tuple[Job, list[Mapped], dict[str, Any]]:
         branches = [
             (read, Branch(read, steps))
             for source, steps in round.branches
@@ -78,8 +78,8 @@ class Execution:
             if isinstance(read, Read)
         ]
         reads = [read for read, _ in branches]
-        reducers = (self.options.reducers or sizing.reducers(reads, self.options.distributed)) if round.shuffle else 0
-        if round.has_ranges() and reducers != 1 and not all(_can_be_sampled(*each) for each in branches):
+        reducers = self._reducers(round, reads, part_size)
+        if round.is_sampled() and reducers != 1 and not all(_can_be_sampled(*each) for each in branches):
             return self._prepared(self._with_kept_input(round, branches))
         split_size = self.options.split_size or sizing.split_size(reads)
         for read, branch in branches if self.placed else ():
@@ -87,6 +87,12 @@ class Execution:
                 split_size = sizing.FIXED_SPLIT_SIZE
         input = [branch.mapped(read, self.placed) for read, branch in branches]
         return round.job(self.placed), input, self._allowance({"reducers": reducers, "split_size": split_size})
+
+    def _reducers(self, round: Round, reads: list[Read], part_size: int | None) -> int | None:
+        if round.shuffle is None:
+            return 0
+        chosen = self.options.reducers or (round.shuffle.uniform and sizing.equal_parts(reads, part_size))
+        return chosen or sizing.reducers(reads, self.options.distributed)
 
     def _with_kept_input(self, round: Round, branches: list[tuple[Read, Branch]]) -> Round:
         """The same round on input that can be sampled, where a sample would otherwise do most of the work twice."""

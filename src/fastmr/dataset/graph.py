@@ -9,7 +9,18 @@ from collections.abc import Iterator
 from dataclasses import dataclass
 from typing import Any, NamedTuple
 
-from fastmr.dataset.steps import KEPT, Folding, Fused, GroupReducer, ItemMapper, Label, Layout, Step, TaskStepMapper
+from fastmr.dataset.steps import (
+    KEPT,
+    EqualRanges,
+    Folding,
+    Fused,
+    GroupReducer,
+    ItemMapper,
+    Label,
+    Layout,
+    Step,
+    TaskStepMapper,
+)
 from fastmr.job import Job, Mapped
 
 KEEP = Step("keep", Label("keep"), shown=False)
@@ -45,6 +56,8 @@ class Shuffle:
     """Whether the grouping's function may be applied on the map side too."""
     ordered: bool = True
     """False if what follows does not depend on the order of the keys."""
+    uniform: bool = False
+    """Whether the keys are random numbers of 63 bits, whose ranges need no sample."""
 
 
 class Branch(NamedTuple):
@@ -93,11 +106,14 @@ class Round:
             native = any(grouping.function is fold for fold in (operator.add, min, max))
             combiner = grouping.function if native else Folding(grouping)
         reducer = GroupReducer(grouping, self.tail, placed)
-        return Job(None, reducer, combiner=combiner, total_order=self.has_ranges(), name=self.name())
+        ranges = EqualRanges() if self.shuffle.uniform else None
+        return Job(
+            None, reducer, combiner=combiner, partitioner=ranges, total_order=self.is_sampled(), name=self.name()
+        )
 
-    def has_ranges(self) -> bool:
-        """Whether each reducer gets a range of keys."""
-        return self.shuffle is not None and self.shuffle.ordered and not self.merged
+    def is_sampled(self) -> bool:
+        """Whether each reducer gets a range of keys that a sample must find."""
+        return self.shuffle is not None and self.shuffle.ordered and not (self.merged or self.shuffle.uniform)
 
     def steps(self) -> Iterator[Step]:
         for branch in self.branches:

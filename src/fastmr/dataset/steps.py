@@ -22,6 +22,7 @@ from typing import Any, NamedTuple
 
 from fastmr._native.chain import Chain, blame
 from fastmr._native.guard import Guard
+from fastmr._native.keys import encode_key
 from fastmr._native.streams import Sink, Source
 from fastmr.formats import hooks
 from fastmr.task.context import context
@@ -174,6 +175,16 @@ class GroupReducer(Fused):
     def __call__(self, key: Any, values: Iterator[Any]) -> tuple[()]:
         self._take(key, values, self.grouping)
         return ()
+
+
+class EqualRanges:
+    """A partitioner for keys from 0 to 2**63. Its parts are in key order, and do not depend on the splits."""
+
+    def __call__(self, key: int, reducers: int) -> int:
+        return key * reducers >> 63
+
+    def _boundaries(self, reducers: int) -> list[bytes]:
+        return [encode_key(-(-(part << 63) // reducers)) for part in range(1, reducers)]
 
 
 class Folding(NamedTuple):
