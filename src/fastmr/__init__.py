@@ -29,6 +29,7 @@ if TYPE_CHECKING:
     from fastmr.formats.records import Records
     from fastmr.formats.text import Text
     from fastmr.formats.verbatim import verbatim
+    from fastmr.formats.warc import Warc
     from fastmr.formats.wholefiles import WholeFiles
     from fastmr.job import Job, Mapped
     from fastmr.mappers import Grep, Lines, Words
@@ -66,6 +67,7 @@ _HOMES = {
     "Split": "formats.base",
     "Text": "formats.text",
     "UsageError": "errors",
+    "Warc": "formats.warc",
     "WholeFiles": "formats.wholefiles",
     "Words": "mappers",
     "check": "checking",
@@ -106,6 +108,7 @@ __all__ = [
     "Split",
     "Text",
     "UsageError",
+    "Warc",
     "WholeFiles",
     "Words",
     "check",

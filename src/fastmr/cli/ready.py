@@ -8,6 +8,7 @@ from typing import Any
 import fastmr
 from fastmr import jobs
 from fastmr.cli.parser import Parser, spooled
+from fastmr.jobs.documents import by_name
 from fastmr.jobs.file_kinds import table
 
 
@@ -28,6 +29,17 @@ def distinct(parser: Parser) -> None:
     parser.add_inputs()
     with _parsed(parser) as (args, paths, options):
         jobs.distinct(paths, args.output, **options)
+
+
+def shuffle(parser: Parser) -> None:
+    parser.add_inputs()
+    parser.add_argument("--seed", type=int, metavar="N", help="another number gives another order (default: 0)")
+    parser.add_argument("--no-header", dest="header", action="store_false", default=None, help="CSV files have none")
+    _add_csv_layout(parser)
+    _add_encoding(parser)
+    with _parsed(parser, rounds=True, keeps_format=True) as (args, paths, options):
+        input = by_name(paths, **_given(args, "header", "delimiter", "skip_rows", "encoding"))
+        jobs.shuffle(input, args.output, **_given(args, "seed"), **options)
 
 
 def terms(parser: Parser) -> None:
@@ -68,14 +80,18 @@ def join(parser: Parser) -> None:
     parser.add_argument("--on", required=True, metavar="COLUMN", help="the column to join on")
     parser.add_argument("--right-on", metavar="COLUMN", help="its name in the right table, if that differs")
     parser.add_argument("--how", metavar="KIND", help="inner, left, right or outer (default: inner)")
-    parser.add_argument("--delimiter", metavar="CHAR", help="between the fields of a CSV file")
-    parser.add_argument("--skip-rows", type=int, metavar="N", help="lines above the header of a CSV file")
+    _add_csv_layout(parser)
     parser.add_argument("--strip", action="store_true", default=None, help="drop the spaces around CSV fields")
     _add_encoding(parser)
     with _parsed(parser, rounds=True) as (args, paths, options):
         settings = _given(args, "delimiter", "skip_rows", "strip", "encoding")
         left, right = (table(path, **settings) if settings else path for path in paths)
         jobs.join(left, right, args.output, **_given(args, "on", "right_on", "how"), **options)
+
+
+def _add_csv_layout(parser: Parser) -> None:
+    parser.add_argument("--delimiter", metavar="CHAR", help="between the fields of a CSV file")
+    parser.add_argument("--skip-rows", type=int, metavar="N", help="lines above the header of a CSV file")
 
 
 def _add_encoding(parser: Parser) -> None:
@@ -103,10 +119,12 @@ def _given(args: Namespace, *names: str) -> dict[str, Any]:
 
 
 @contextmanager
-def _parsed(parser: Parser, *, rounds: bool = False) -> Iterator[tuple[Namespace, list[str], dict[str, Any]]]:
+def _parsed(
+    parser: Parser, *, rounds: bool = False, keeps_format: bool = False
+) -> Iterator[tuple[Namespace, list[str], dict[str, Any]]]:
     """Add the output and the run flags, and parse. Gives the arguments, the input paths and the options."""
     parser.add_output()
-    parser.add_run_flags(without=["map_tasks"] if rounds else [])
+    parser.add_run_flags(without=["map_tasks"] * rounds + ["output_format"] * keeps_format)
     args = parser.parse()
     options = parser.options(args)
     if options.get("reducers") == 0:

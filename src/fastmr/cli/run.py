@@ -19,6 +19,7 @@ INPUT_FORMATS = {
     "csv": "Csv",
     "jsonl": "JsonLines",
     "parquet": "Parquet",
+    "warc": "Warc",
     "pairs": "Pairs",
     "files": "WholeFiles",
 }

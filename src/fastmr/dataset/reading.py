@@ -15,7 +15,7 @@ from fastmr.job import Mapped
 
 # By name, as importing a format may import pyarrow.
 _KEYED = {"Pairs", "Records", "WholeFiles"}
-_NUMBERED = {"Text", "Csv", "JsonLines", "Parquet", "Items"}
+_NUMBERED = {"Text", "Csv", "JsonLines", "Parquet", "Warc", "Items"}
 
 
 def branches_of(input: Any) -> tuple[Branch, ...]:

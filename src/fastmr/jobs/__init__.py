@@ -10,6 +10,7 @@ from fastmr.jobs.distinct_lines import distinct
 from fastmr.jobs.edge_lists import EdgeList
 from fastmr.jobs.inverted_index import index
 from fastmr.jobs.reverse_links import backlinks
+from fastmr.jobs.shuffled_records import shuffle
 from fastmr.jobs.term_vectors import terms
 from fastmr.jobs.url_frequency import urls
 
@@ -20,7 +21,7 @@ if TYPE_CHECKING:
 
 _ON_ARROW = {"components": "connected_components", "join": "table_join", "pagerank": "page_rank"}
 
-__all__ = ["EdgeList", "backlinks", "components", "distinct", "index", "join", "pagerank", "terms", "urls"]
+__all__ = ["EdgeList", "backlinks", "components", "distinct", "index", "join", "pagerank", "shuffle", "terms", "urls"]
 
 
 def __getattr__(name: str) -> Any:

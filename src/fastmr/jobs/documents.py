@@ -1,12 +1,11 @@
 """The lines or rows of a corpus, for the jobs that write them back unchanged."""
 
-import os
 from typing import Any
 
 import fastmr
-from fastmr.jobs.file_kinds import kind_of
+from fastmr.jobs.file_kinds import kind_of, table
 
-FORMATS = {"jsonl": fastmr.JsonLines, "parquet": fastmr.Parquet, "csv": fastmr.Csv, "text": fastmr.Text}
+FORMATS = {"jsonl": "JsonLines", "parquet": "Parquet", "csv": "Csv", "text": "Text"}
 
 
 class Documents:
@@ -20,14 +19,22 @@ class Documents:
     """
 
     def __init__(self, source: Any, *, check: bool = True, **settings: Any) -> None:
-        stored: Any = source if isinstance(source, fastmr.Input) else _by_name(source, settings)
+        stored: Any = source if isinstance(source, fastmr.Input) else by_name(source, **settings)
         self.input, self.output = fastmr.verbatim(stored, check=check)
-        self.kind = next(kind for kind, format in FORMATS.items() if isinstance(stored, format))
+        self.kind = next(kind for kind, name in FORMATS.items() if isinstance(stored, getattr(fastmr, name)))
         self.files: dict[str, int] = stored.file_sizes()
 
 
-def _by_name(paths: Any, settings: dict[str, Any]) -> Any:
+def by_name(paths: Any, **settings: Any) -> fastmr.Input:
+    """The format that the files' names say, and otherwise lines. `settings` are those of `Csv`."""
     kind = kind_of(paths)
+    if kind in ("warc", "html"):
+        raise fastmr.UsageError(f"{kind.upper()} files are not made of lines or rows. Write their pages as JSON Lines.")
+    for name in settings:
+        if kind == "parquet" or (kind != "csv" and name != "encoding"):
+            raise fastmr.UsageError(f"{name} does not apply, since by their names the files are {FORMATS[kind]}.")
     if kind == "parquet":
-        return fastmr.Parquet(paths, partitions=not (isinstance(paths, str | os.PathLike) and os.path.isfile(paths)))
-    return FORMATS.get(kind, fastmr.Text)(paths, **settings)
+        return table(paths)
+    format: type[Any] = getattr(fastmr, FORMATS[kind])
+    input: fastmr.Input = format(paths, **settings)
+    return input

@@ -9,7 +9,7 @@ from typing import Any
 import fastmr
 
 KINDS = {"csv": "csv", "tsv": "csv", "jsonl": "jsonl", "ndjson": "jsonl", "json": "jsonl", "parquet": "parquet"}
-KINDS |= {"html": "html", "htm": "html"}
+KINDS |= {"html": "html", "htm": "html", "warc": "warc", "wet": "warc"}
 SUFFIX = re.compile(r"\.(\w+?)(?:\.(?:gz|gzip|bgz|bgzf|bzip2|bz2|xz|zst|zstd|lz4|snappy|deflate))?$")
 ARCHIVES = ("zip", "tar", "tgz", "tbz", "tbz2", "txz", "tzst")
 MEMBERS = 10

@@ -30,7 +30,8 @@ def sources_of(target: Vertex, sources: Iterable[Vertex]) -> Iterator[tuple[Vert
 def backlinks(input: Any, output: Any, **options: Any) -> fastmr.Result:
     """Write (target, sorted list of sources).
 
-    The input is an edge list of `source target`, or pages: HTML files, or JSON Lines or Parquet with `url` and `html`.
+    The input is an edge list of `source target`, or pages: web archives, HTML files, or JSON Lines or Parquet with
+    `url` and `html`.
     """
     listed = isinstance(input, EdgeList) if isinstance(input, fastmr.Input) else kind_of(input) in ("text", "csv")
     if listed:

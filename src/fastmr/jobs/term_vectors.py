@@ -59,7 +59,7 @@ class TopWords:
 def terms(input: Any, output: Any, *, top: int = 20, **options: Any) -> fastmr.Result:
     """Write (host, {word: count}) with each host's `top` words, the most frequent first.
 
-    The input is a table with the columns `url` and `text` or `html`, or lines of `URL<TAB>content`.
+    The input is web archives, a table with the columns `url` and `text` or `html`, or lines of `URL<TAB>content`.
     """
     if top < 1:
         raise fastmr.UsageError(f"top must be 1 or more, not {top}.")

@@ -8,14 +8,17 @@ import fastmr
 from fastmr.jobs.file_kinds import holds_archives, kind_of, table
 
 CONTENT_COLUMNS = ("html", "text", "content", "body")
+HTML_TYPES = ("text/html", "application/xhtml+xml")
 ANOTHER_PAGE = re.compile(r"\rhttps?://[^\s]+\t")
 
 
 def pages(paths: Any) -> fastmr.Input:
-    """HTML files; a table with a row for each page; or lines of `URL<TAB>content`."""
+    """Web archives; HTML files; a table with a row for each page; or lines of `URL<TAB>content`."""
     if isinstance(paths, fastmr.Input):
         return paths
     kind = kind_of(paths)
+    if kind == "warc":
+        return fastmr.Warc(paths)
     if kind == "html":
         return fastmr.WholeFiles(paths, members=holds_archives(paths))
     return fastmr.Text(paths) if kind == "text" else table(paths)
@@ -59,6 +62,8 @@ def _url_and_content(key: Any, record: Any) -> tuple[str, str, bool]:
             raise fastmr.InputError("These pages end their lines with CR alone. Save them with LF or CRLF.")
         url, content = [*record.split(maxsplit=1), "", ""][:2]
         return url, content, True
+    if isinstance(record, dict) and "http_headers" in record and isinstance(record.get("content"), bytes):
+        return _archived(record)
     row = {name.strip().lower(): value for name, value in record.items()} if isinstance(record, dict) else {}
     column = next((name for name in CONTENT_COLUMNS if name in row), None)
     if column is None or not isinstance(row.get("url"), str) or not isinstance(row[column], str | None):
@@ -67,3 +72,15 @@ def _url_and_content(key: Any, record: Any) -> tuple[str, str, bool]:
             f"but this row is {repr(record)[:100]}."
         )
     return row["url"].strip(), row[column] or "", column != "text"
+
+
+def _archived(record: dict[str, Any]) -> tuple[str, str, bool]:
+    """An image, a redirect, an error page or a DNS answer stands as an empty page."""
+    url, is_html = record["url"] or "", record["mime"] in HTML_TYPES
+    fetched = url.lower().startswith(("http://", "https://")) and 200 <= (record["status"] or 200) < 300
+    if not (fetched and (is_html or record["mime"] == "text/plain")):
+        fastmr.counter("pages.other_records").add()
+        return "", "", False
+    if record["problem"]:
+        fastmr.counter("pages.undecoded").add()
+    return url, record["text"], is_html
