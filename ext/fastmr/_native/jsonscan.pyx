@@ -286,6 +286,27 @@ cdef inline const uint8_t* _scan_number(const uint8_t* at, Number* number) noexc
     return end
 
 
+cdef inline const uint8_t* _skip_digits(const uint8_t* at) noexcept:
+    """Past at most seven."""
+    cdef uint64_t word = load64(at) ^ each_byte(48)
+    return at + (trailing_zeros((word + each_byte(118) | word) & each_byte(128) | 1ULL << 63) >> 3)
+
+
+cdef inline const uint8_t* _skip_number(const uint8_t* at) noexcept:
+    """A short one without sign or exponent is passed without working out its value."""
+    cdef Number number
+    cdef const uint8_t* end
+    if likely(ord("1") <= at[0] <= ord("9")):
+        end = _skip_digits(at + 1)
+        if is_digit(end[0]):
+            end = _skip_digits(end)
+        if end[0] == ord(".") and is_digit(end[1]):
+            end = _skip_digits(end + 2)
+        if likely(end[0] == ord(",") or end[0] == ord("}")):
+            return end
+    return _scan_number(at, &number)
+
+
 cdef inline const uint8_t* _skip_word(const uint8_t* at) noexcept:
     if load32(at) == load32(b"null") or load32(at) == load32(b"true"):
         return at + 4
@@ -294,11 +315,10 @@ cdef inline const uint8_t* _skip_word(const uint8_t* at) noexcept:
 
 cdef inline const uint8_t* _skip_value(const uint8_t* at, int depth) noexcept:
     """The end of the value, or NULL if it is not strict JSON."""
-    cdef Number number
     if at[0] == QUOTE:
         return _skip_string(at + 1)
     if at[0] <= ord("9"):
-        return _scan_number(at, &number)
+        return _skip_number(at)
     return _skip_container(at, depth) if at[0] == ord("[") or at[0] == ord("{") else _skip_word(at)
 
 
