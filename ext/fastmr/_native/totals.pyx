@@ -25,7 +25,7 @@ from fastmr._native.spiller cimport Spiller
 
 
 cdef enum:
-    AHEAD = 24
+    AHEAD = 64
     SPARSEST = 64  # keys in the range for each row; a wider one costs more to touch and scan than hashing does
 
 
@@ -63,18 +63,19 @@ cdef class Totals:
         """Take the rows that were just surveyed. Returns the bytes that they would have taken as pairs."""
         cdef int64_t least = min(self.least, self.next_least), most = max(self.most, self.next_most)
         cdef size_t done = 0
+        cdef int64_t size = 0
         if self.empty or real != self.real or not _fits(self, least, most):
             self.flush()
             least, most = self.next_least, self.next_most
         while done < count:
             self.least, self.most, self.real, self.empty = least, most, real, False
             if real:
-                done += _fold_floats(self, keys, values, count)
+                done += _fold_floats(self, keys, values, count, &size)
             else:
-                done += _fold_ints(self, keys + 8 * done, values + 8 * done, count - done)
+                done += _fold_ints(self, keys + 8 * done, values + 8 * done, count - done, &size)
             if done < count:  # a sum has outgrown 64 bits
                 self.flush()
-        return _encoded_size(keys, values, real, count)
+        return size
 
     cdef int flush(self) except -1:
         """Pass every total on, and become empty."""
@@ -106,13 +107,21 @@ cdef inline int64_t _mark(uint64_t* seen, size_t place) noexcept:
     return -<int64_t>(word >> (place & 63) & 1)
 
 
-cdef size_t _fold_ints(Totals self, const uint8_t* keys, const uint8_t* values, size_t count) noexcept:
-    """Returns how many rows it took before a sum overflowed."""
+cdef inline int64_t _key_size(int64_t key) noexcept:
+    return 1 + ((71 - leading_zeros(<uint64_t>max(key, -key) << 1 | 1)) >> 3) - (key == 0)
+
+
+cdef inline int64_t _int_size(int64_t value) noexcept:
+    return 1 + 2 * (<uint64_t>value > 127) + 2 * (value != <int16_t>value) + 4 * (value != <int32_t>value)
+
+
+cdef size_t _fold_ints(Totals self, const uint8_t* keys, const uint8_t* values, size_t count, int64_t* size) noexcept:
+    """Returns how many rows it took before a sum overflowed. Their size is added up here, while memory is awaited."""
     cdef int64_t* totals = self.totals
     cdef uint64_t* seen = self.seen
     cdef Fold fold = self.fold
     cdef size_t i, place, mask = self.capacity - 1
-    cdef int64_t value, held, known
+    cdef int64_t value, held, known, total_size = size[0]
     for i in range(count):
         if i + AHEAD < count:
             prefetch(totals + (load64(keys + 8 * (i + AHEAD)) & mask))
@@ -123,17 +132,20 @@ cdef size_t _fold_ints(Totals self, const uint8_t* keys, const uint8_t* values, 
             held |= value & ~known
             held = min(held, value) if fold == MIN else max(held, value)
         elif unlikely(add_overflows(held, value, &held)):
-            return i
+            count = i
+            break
         totals[place] = held
+        total_size += _key_size(load64(keys + 8 * i)) + _int_size(value)
+    size[0] = total_size
     return count
 
 
-cdef size_t _fold_floats(Totals self, const uint8_t* keys, const uint8_t* values, size_t count) noexcept:
+cdef size_t _fold_floats(Totals self, const uint8_t* keys, const uint8_t* values, size_t count, int64_t* size) noexcept:
     cdef int64_t* totals = self.totals
     cdef uint64_t* seen = self.seen
     cdef Fold fold = self.fold
     cdef size_t i, place, mask = self.capacity - 1
-    cdef int64_t known
+    cdef int64_t known, total_size = size[0]
     cdef double value, held
     for i in range(count):
         if i + AHEAD < count:
@@ -148,16 +160,6 @@ cdef size_t _fold_floats(Totals self, const uint8_t* keys, const uint8_t* values
         else:
             held = value if value < held else held
         totals[place] = (double_bits(held) & known) | (double_bits(value) & ~known)
+        total_size += _key_size(load64(keys + 8 * i)) + 9
+    size[0] = total_size
     return count
-
-
-cdef int64_t _encoded_size(const uint8_t* keys, const uint8_t* values, bint real, size_t count) noexcept:
-    cdef int64_t number, size = (10 if real else 2) * count
-    cdef size_t i
-    for i in range(count):
-        number = load64(keys + 8 * i)
-        size += ((71 - leading_zeros(<uint64_t>max(number, -number) << 1 | 1)) >> 3) - (number == 0)
-    for i in range(0 if real else count):
-        number = load64(values + 8 * i)
-        size += 2 * (<uint64_t>number > 127) + 2 * (number != <int16_t>number) + 4 * (number != <int32_t>number)
-    return size
