@@ -35,10 +35,12 @@ if TYPE_CHECKING:
     from fastmr.mappers import Grep, Lines, Words
     from fastmr.pipeline import Pipeline
     from fastmr.result import Result
+    from fastmr.streaming.command import Command
     from fastmr.task.context import context, counter
 
 _HOMES = {
     "Broadcast": "code.broadcast",
+    "Command": "streaming.command",
     "Csv": "formats.csv.input",
     "CsvOutput": "formats.csv.output",
     "Dataset": "dataset.dataset",
@@ -80,6 +82,7 @@ _HOMES = {
 
 __all__ = [
     "Broadcast",
+    "Command",
     "Csv",
     "CsvOutput",
     "Dataset",

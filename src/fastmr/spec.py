@@ -66,6 +66,9 @@ class Program(Struct, kw_only=True):
     sort_values: bool = False
     skip_bad_records: int = 0
     profile: bool = False
+    task_timeout: float = 600.0
+    side_files: list[str] = []
+    """Their names."""
     fan_in: int | None = None
     """Most runs in one merge. None: as many as memory and the open-file limit allow."""
 

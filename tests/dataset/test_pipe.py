@@ -49,7 +49,7 @@ def test_no_process_outlives_a_task_that_stops_early(items):
 
 def test_no_process_outlives_a_task_that_is_killed():
     program = (
-        "import os; from fastmr.dataset.pipe import Pipe; lines = Pipe('sleep 60 & echo $!; wait')([]); "
+        "import os; from fastmr.streaming.command import Pipe; lines = Pipe('sleep 60 & echo $!; wait')([]); "
         "print(next(lines), flush=True); os.kill(os.getpid(), 9)"
     )
     wait_for_end(int(subprocess.run([sys.executable, "-c", program], stdout=subprocess.PIPE).stdout))

@@ -31,7 +31,7 @@ def sort(parser: Parser) -> None:
             job.run(_lines(paths), args.output, output_format=fastmr.RawOutput(), **options)
         else:
             key_size = args.record_size if args.key_size is None else args.key_size
-            records = [fastmr.Records(run, args.record_size, key_size) for run in _ascending_runs(paths)]
+            records = [fastmr.Records(run, args.record_size, key_size) for run in ascending_runs(paths)]
             job = fastmr.Job(total_order=True, name="sort")
             job.run(records, args.output, output_format=fastmr.RawOutput(terminator=b""), **options)
 
@@ -108,10 +108,10 @@ def wordcount(parser: Parser) -> None:
 
 
 def _lines(paths: list[str]) -> list[Input]:
-    return [fastmr.Text(run, binary=True) for run in _ascending_runs(paths)]
+    return [fastmr.Text(run, binary=True) for run in ascending_runs(paths)]
 
 
-def _ascending_runs(paths: list[str]) -> list[list[str]]:
+def ascending_runs(paths: list[str]) -> list[list[str]]:
     """The arguments as runs of files in ascending order; any other argument is a run of its own.
 
     An input sorts its files and drops repeats. With one for each run, they are read as given, as Unix tools do.

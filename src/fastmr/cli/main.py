@@ -21,6 +21,7 @@ from fastmr.errors import Error, Terminated, UsageError
 SECTIONS = {
     "Run a job": {
         "run": ("run", "Run a job defined in a Python file."),
+        "stream": ("stream", "Run a Hadoop Streaming job: a mapper and a reducer in any language."),
         "sort": ("builtin", "Sort lines, or fixed-size records, by their bytes."),
         "grep": ("builtin", "Print the lines that match a pattern, in input order."),
         "wordcount": ("builtin", "Count the words between ASCII whitespace."),

@@ -89,13 +89,9 @@ class Dataset:
 
     def pipe(self, command: str | Sequence[str]) -> "Dataset":
         """The lines that a program writes when it is given a task's items as lines. A str is run by the shell."""
-        from fastmr.dataset.pipe import Pipe
+        from fastmr.streaming.command import Pipe
 
-        words = [command] if isinstance(command, str | os.PathLike) or not isinstance(command, Iterable) else command
-        if not command or not all(isinstance(word, str | os.PathLike) for word in words):
-            raise UsageError(f"pipe takes a command line, or a list of a program and its arguments, not {command!r}.")
-        program = Pipe(command if isinstance(command, str) else tuple(map(os.fspath, words)))
-        return self._then(Step("task", Label("pipe", command), program))
+        return self._then(Step("task", Label("pipe", command), Pipe(command)))
 
     # On (key, value) items.
 

@@ -6,7 +6,7 @@ from typing import Any, Protocol
 
 from msgspec.structs import replace
 
-from fastmr.code import fingerprint
+from fastmr.code import bundle, fingerprint
 from fastmr.code.packing import ROLES, dumps, pack
 from fastmr.driver import sizing
 from fastmr.errors import UsageError
@@ -84,6 +84,8 @@ class Plan:
             reducers=self.reducers,
             skip_bad_records=options.skip_bad_records,
             profile=options.profile is not None,
+            task_timeout=options.task_timeout,
+            side_files=list(bundle.side_files(options.files)),
             **roles,
         )
         if "/" in str(self.program.output.suffix):

@@ -53,6 +53,8 @@ class Context:
         self._skipped: list[Skipped] = []
         self._has_side_output = False
         self._shipped = env.shipped
+        self._side_files: list[str] = []
+        self._timeout = float("inf")
         self._side_output = side_output
         self._counts: defaultdict[str, int] = defaultdict(int)
         self._status, self._status_changes = "", 0

@@ -33,6 +33,7 @@ class Work:
         self.outputs = Outputs(task, env, skipping=skipper.limit > 0)
         self.context = Context(task, env, self.outputs.side)
         self.context._skipped = skipper.skipped
+        self.context._side_files, self.context._timeout = program.side_files, program.task_timeout
         self.merges = Merges(env.folder, max(1, env.memory // MERGE_SHARE), program.fan_in)
         self.heavy = HeavyKeys(program.sort_values)
         self.guard = Guard(env.cell, skipper.known, partial(Work._on_error, proxy(self)))

@@ -1,0 +1,235 @@
+"""Lines to and from a program: blocks made of a source's lines, lines cut into pairs, and pairs written as lines.
+
+A block holds whole lines, each with its LF.
+"""
+
+cimport cython
+from cpython.buffer cimport PyBUF_SIMPLE, PyBuffer_Release, PyObject_GetBuffer
+from libc.stdint cimport uint8_t
+from libc.stdlib cimport free
+from libc.string cimport memchr, memcpy
+
+from fastmr._native.buffer cimport (
+    Buffer,
+    bytes_data,
+    bytes_size,
+    copy_padded,
+    encode_str,
+    is_all_ascii,
+    likely,
+    new_bytes,
+    new_str,
+    read_varint,
+    reserve,
+)
+from fastmr._native.keys cimport KEY_BYTES, KEY_STR
+from fastmr._native.lines cimport LineRecords, has_mark
+from fastmr._native.streams cimport Sink, StreamSink
+from fastmr._native.values cimport VALUE_BYTES, VALUE_NONE, VALUE_STR, write_sized
+
+
+cdef extern from "scan.h":
+    size_t count_newlines(const uint8_t*, size_t)
+
+cdef extern from "string.h":
+    void* memmem(const void*, size_t, const void*, size_t)
+
+cdef enum:
+    LF = 10
+    CR = 13
+    BLOCK = 128 * 1024
+
+cdef uint8_t[128] NONE  # encoded, with room to be read past
+NONE[0] = VALUE_NONE
+
+
+cdef bint _is_utf8(const uint8_t* data, size_t size) except -1:
+    try:
+        return is_all_ascii(data, size) or new_str(data, size, NULL) is not None
+    except UnicodeDecodeError:
+        return False
+
+
+cdef bytes _with_lf_alone(const uint8_t* at, size_t size):
+    """A copy of the block in which each CRLF, and each other CR, is an LF."""
+    cdef bytes copy = new_bytes(NULL, size)
+    cdef uint8_t* start = <uint8_t*>bytes_data(copy)
+    cdef uint8_t* to = start
+    cdef const uint8_t* end = at + size
+    cdef const uint8_t* found = <const uint8_t*>memchr(at, CR, size)
+    while found != NULL:
+        memcpy(to, at, found - at)
+        to += found - at + 1
+        (to - 1)[0] = LF
+        at = found + 1 + (found[1] == LF)
+        found = <const uint8_t*>memchr(at, CR, end - at)
+    memcpy(to, at, end - at)
+    size = to - start + (end - at)
+    return copy if size == bytes_size(copy) else copy[:size]
+
+
+cdef bytes _joined(list lines):
+    lines.append("")
+    return encode_str("\n".join(lines), "utf-8", "surrogateescape")
+
+
+def item_blocks(items, spell):
+    """A line for each item. Strings and bytes stand as they are, and `spell` makes one of those from anything else."""
+    cdef list lines = []
+    cdef Py_ssize_t size = 0
+    for item in items:
+        if type(item) is not str and not isinstance(item, bytes):
+            item = spell(item)
+        if isinstance(item, bytes):
+            item = new_str(bytes_data(item), bytes_size(item), "surrogateescape")
+        lines.append(item)
+        size += len(item) + 1
+        if size >= BLOCK:
+            yield _joined(lines)
+            lines, size = [], 0
+    if lines:
+        yield _joined(lines)
+
+
+def record_blocks(LineRecords lines not None):
+    """The lines that `lines` would give one by one."""
+    cdef const uint8_t* data
+    cdef size_t size
+    while lines.next_block():
+        data, size = lines.at, lines.blocks.limit - lines.at
+        if lines.binary or (memchr(data, CR, size) == NULL and not has_mark(data, size) and _is_utf8(data, size)):
+            lines.records += count_newlines(data, size)
+            yield new_bytes(data, size)
+        else:
+            decoded = []
+            while lines.at != lines.blocks.limit and lines.advance():
+                decoded.append(lines.value)
+            yield _joined(decoded)
+
+
+def hadoop_blocks(LineRecords lines not None, bint cr_ends_line):
+    """The lines as Hadoop reads them: without the file's byte-order mark."""
+    cdef const uint8_t* data
+    cdef size_t size
+    cdef bytes block
+    while lines.next_block():
+        data, size = lines.at, lines.blocks.limit - lines.at
+        if lines.blocks.offset == 0 and has_mark(data, size):
+            data, size = data + 3, size - 3
+            if lines.blocks.size == 3:
+                continue
+        block = _with_lf_alone(data, size) if cr_ends_line else new_bytes(data, size)
+        lines.records += count_newlines(bytes_data(block), bytes_size(block))
+        yield block
+
+
+@cython.final
+cdef class Cutter:
+    """Cuts each line at its `fields`-th separator, and gives `sink` the pair. With fewer, the whole line is the key.
+
+    As in Hadoop, both parts are bytes, a missing value is empty, and a CR ends a line too unless `cr_ends_line` is off.
+    With `text`, they are str, with surrogate escapes for what is not UTF-8, and a missing value is None.
+    """
+
+    cdef Sink sink
+    cdef bytes separator
+    cdef Py_ssize_t fields
+    cdef bint text, cr_ends_line
+    cdef Buffer value
+
+    def __init__(
+        self, Sink sink not None, bytes separator not None, Py_ssize_t fields, bint text=False, bint cr_ends_line=True
+    ):
+        if not separator or fields < 1:
+            raise ValueError("a line is cut at a separator that is not empty, after one field or more")
+        self.sink, self.separator, self.fields = sink, separator, fields
+        self.text, self.cr_ends_line = text, cr_ends_line and not text
+
+    def __dealloc__(self):
+        free(self.value.data)
+
+    def cut(self, block):
+        cdef Py_buffer view
+        PyObject_GetBuffer(block, &view, PyBUF_SIMPLE)
+        cdef const uint8_t* data = <const uint8_t*>view.buf
+        cdef size_t size = view.len
+        try:
+            if size and data[size - 1] != LF:
+                raise ValueError("a block ends with LF")
+            if self.cr_ends_line and memchr(data, CR, size) != NULL:
+                block = _with_lf_alone(data, size)
+                data, size = bytes_data(block), bytes_size(block)
+            self.cut_lines(data, data + size, self.text and not _is_utf8(data, size))
+        finally:
+            PyBuffer_Release(&view)
+
+    cdef int cut_lines(self, const uint8_t* at, const uint8_t* limit, bint escapes) except -1:
+        cdef const uint8_t* end
+        cdef const uint8_t* cut
+        cdef const uint8_t* rest
+        cdef uint8_t key_tag = KEY_STR if self.text else KEY_BYTES, value_tag = VALUE_STR if self.text else VALUE_BYTES
+        while at < limit:
+            end = <const uint8_t*>memchr(at, LF, limit - at)
+            cut = self.find(at, end)
+            rest = end if cut == end else cut + bytes_size(self.separator)
+            if escapes:
+                value = None if cut == end else new_str(rest, end - rest, "surrogateescape")
+                self.sink.add(new_str(at, cut - at, "surrogateescape"), value)
+            elif self.text and cut == end:
+                self.sink.put(key_tag, at, end - at, NONE, 1)
+            else:
+                self.value.size = 0
+                write_sized(&self.value, value_tag, rest, end - rest)
+                self.sink.put(key_tag, at, cut - at, self.value.data, self.value.size)
+            at = end + 1
+        return 0
+
+    cdef inline const uint8_t* find(self, const uint8_t* at, const uint8_t* end) noexcept:
+        """The separator to cut at, or `end`."""
+        cdef const uint8_t* separator = bytes_data(self.separator)
+        cdef size_t size = bytes_size(self.separator)
+        cdef Py_ssize_t left = self.fields
+        while True:
+            if likely(size == 1):
+                at = <const uint8_t*>memchr(at, separator[0], end - at)
+            else:
+                at = <const uint8_t*>memmem(at, end - at, separator, size)
+            left -= 1
+            if at == NULL or left == 0:
+                return end if at == NULL else at
+            at += size
+
+
+@cython.final
+cdef class PairWriter(StreamSink):
+    """The key, the separator, the value and LF, with nothing escaped. Keys and values are bytes."""
+
+    cdef bytes separator
+
+    def __init__(self, stream, bytes separator not None):
+        StreamSink.__init__(self, stream)
+        self.separator = separator
+
+    cdef int add(self, object key, object value) except -1:
+        if type(key) is not bytes or type(value) is not bytes:
+            raise TypeError("the key and the value must be bytes")
+        return self.write_line(bytes_data(key), bytes_size(key), bytes_data(value), bytes_size(value))
+
+    cdef int put(self, uint8_t tag, const uint8_t* rest, size_t rest_size, const uint8_t* value, size_t size) except -1:
+        cdef size_t header = 0
+        if tag != KEY_BYTES or value[0] != VALUE_BYTES:
+            return Sink.put(self, tag, rest, rest_size, value, size)
+        header = min(<size_t>(read_varint(value + 1, &header) - value), size)
+        return self.write_line(rest, rest_size, value + header, size - header)
+
+    cdef inline int write_line(self, const uint8_t* key, size_t key_size, const uint8_t* value, size_t size) except -1:
+        cdef size_t between = bytes_size(self.separator)
+        cdef uint8_t* to = reserve(&self.out, key_size + between + size + 1)
+        copy_padded(to, key, key_size)
+        copy_padded(to + key_size, bytes_data(self.separator), between)
+        if size:
+            copy_padded(to + key_size + between, value, size)
+        to[key_size + between + size] = LF
+        self.out.size += key_size + between + size + 1
+        self.records += 1
+        return self.flush() if self.out.size >= BLOCK else 0

@@ -1,0 +1,1 @@
+"""Programs as a job's functions: `Command`, `Dataset.pipe`, and Hadoop Streaming's contract for `fastmr stream`."""
