@@ -10,8 +10,8 @@ nothing. ALPN settles whether the connection stays encrypted, so nobody between 
 
 import os
 import ssl
-from collections.abc import Callable
-from contextlib import suppress
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager, suppress
 from datetime import UTC, datetime
 from threading import Lock
 
@@ -24,7 +24,7 @@ from fastmr.wire.channel import Channel
 from fastmr.wire.transport import Bytes, Transport
 
 _MAGIC_OF_RELEASE_1 = b"fastmr\x00\x01"
-_PIECE = 128 << 10
+_PIECE = 256 << 10
 """Bytes that are encrypted, or read to be decrypted, at a time."""
 _ALWAYS = datetime(1950, 1, 1, tzinfo=UTC), datetime(9999, 12, 31, 23, 59, 59, tzinfo=UTC)
 """The widest dates that X.509 has, so that no host's clock matters."""
@@ -49,11 +49,9 @@ class Credentials:
         if calling:
             context.num_tickets = 0
         context.load_verify_locations(cadata=_certificate(authority, authority).decode())
-        # `ssl` takes a key only by path. This one leads to memory.
-        with open(os.memfd_create("fastmr-key"), "wb", 0) as file:
-            key = own.private_bytes(Encoding.PEM, PrivateFormat.PKCS8, NoEncryption())
-            file.write(_certificate(own, authority) + key)
-            context.load_cert_chain(f"/proc/self/fd/{file.fileno()}")
+        key = own.private_bytes(Encoding.PEM, PrivateFormat.PKCS8, NoEncryption())
+        with _in_a_pipe(_certificate(own, authority)) as certificate_path, _in_a_pipe(key) as key_path:
+            context.load_cert_chain(certificate_path, key_path)
 
     def secure(self, channel: Channel) -> None:
         """Authenticate both ways, and encrypt the channel. Without `encrypt`, both sides `stop_encrypting` later."""
@@ -86,6 +84,21 @@ def _certificate(subject: Ed25519PrivateKey, authority: Ed25519PrivateKey) -> by
     return builder.sign(authority, None).public_bytes(Encoding.PEM)
 
 
+@contextmanager
+def _in_a_pipe(data: bytes) -> Iterator[str]:
+    """A path from which a little data can be read once, since `ssl` takes keys only by path.
+
+    Python as conda builds it has no `os.memfd_create`.
+    """
+    read_fd, write_fd = os.pipe()
+    try:
+        with open(write_fd, "wb") as pipe:
+            pipe.write(data)
+        yield f"/proc/self/fd/{read_fd}"
+    finally:
+        os.close(read_fd)
+
+
 def _failure(error: ssl.SSLError) -> ConnectionError:
     return ConnectionError(f"TLS failed, as when bytes are altered on the way ({error.reason or error})")
 
@@ -100,11 +113,11 @@ class _TlsTransport:
         self._lock = Lock()
         """OpenSSL does not let one thread read a connection while another writes it."""
         self._buffer = memoryview(bytearray(4096))
+        """It grows only on a connection that receives much."""
 
     def shake_hands(self, timeout: float | None) -> bool:
         """Return whether the two sides offered the same protocol."""
         self._complete(self._tls.do_handshake, self._buffer, timeout)
-        self._buffer = memoryview(bytearray(_PIECE))
         return self._tls.selected_alpn_protocol() is not None
 
     def read_some(self, view: memoryview, timeout: float | None) -> int:
@@ -118,6 +131,8 @@ class _TlsTransport:
             except ssl.SSLError as error:
                 self._send_alert()
                 raise _failure(error) from None
+            if received == len(self._buffer) < _PIECE:
+                self._buffer = memoryview(bytearray(_PIECE))
             received = self._below.read_some(self._buffer, timeout)
 
     def write(self, data: Bytes, timeout: float | None) -> None:
