@@ -2,7 +2,8 @@
 
 The hosts are network namespaces with no route out, so this needs root, and what the tests in tests/cluster need.
 `hosts` compares a hosts file with a local run of two workers. `ray` compares Ray with a hosts file, and `ray-data`
-adds Ray Data. Every output must equal that of a local run.
+adds Ray Data. `encryption` compares a hosts file with and without it, and with no fsync to hide the difference.
+Every output must equal that of a local run.
 """
 
 import os
@@ -19,12 +20,15 @@ sys.path.append(str(Path(__file__).resolve().parent.parent / "tests"))
 from support.cluster import Cluster, missing
 from support.raynodes import start_node
 
+NAMES = ["hosts", "encryption", "ray", "ray-data"]
 HOSTS = "fastmr, hosts file"
+ENCRYPTED, PLAIN = f"{HOSTS}, --no-fsync", f"{HOSTS}, --no-fsync --no-encrypt"
+MOST_FOR_ENCRYPTION = 1.3
 
 
 def main():
-    args = argument_parser(__doc__, ["hosts", "ray", "ray-data"]).parse_args()
-    names = args.names or ["hosts", "ray", "ray-data"]
+    args = argument_parser(__doc__, NAMES).parse_args()
+    names = args.names or NAMES
     if reason := missing():
         sys.exit(reason)
     with workspace(args.folder) as folder, Cluster(folder / "cluster") as cluster:
@@ -50,8 +54,12 @@ def main():
                     seconds.setdefault(name, []).append(float(printed.split()[-1]) if printed else elapsed)
 
         local = {"fastmr, local, 2 workers": [*FASTMR, *sort, "--workers", 2]} if "hosts" in names else {}
-        race(local | {HOSTS: [*FASTMR, *sort, "--hosts", "hosts.txt"]})
-        if names != ["hosts"]:
+        on_hosts = [*FASTMR, *sort, "--hosts", "hosts.txt"]
+        if names != ["encryption"]:
+            race(local | {HOSTS: on_hosts})
+        if "encryption" in names:
+            race({ENCRYPTED: [*on_hosts, "--no-fsync"], PLAIN: [*on_hosts, "--no-fsync", "--no-encrypt"]})
+        if {"ray", "ray-data"} & set(names):
             start_node(cluster.driver, cpus=0)
             for host in cluster.hosts:  # Ray Data gets room to sort without spilling.
                 start_node(host, store_bytes=max(2 * args.size, 80 << 20))
@@ -64,16 +72,20 @@ def main():
                 on_ray["Ray Data, driver already connected"] = [*connected, "ray-data", records, output]
             race(on_ray)
     medians = {name: statistics.median(times) for name, times in seconds.items()}
+    base = medians.get(HOSTS) or medians[ENCRYPTED]
     rows = [
         [
             name,
             f"{median:.2f}",
             f"{min(seconds[name]):.2f} to {max(seconds[name]):.2f}",
-            f"{median / medians[HOSTS]:.2f}",
+            f"{median / base:.2f}",
         ]
         for name, median in medians.items()
     ]
     print(table([f"Sort of {show_size(args.size)}", "Median, s", "Range, s", "Times the hosts file"], rows), end="")
+    if "encryption" in names:
+        ratio = medians[ENCRYPTED] / medians[PLAIN]
+        print(f"\nWith encryption it takes {ratio:.2f} times as long. The target is at most {MOST_FOR_ENCRYPTION}.")
 
 
 if __name__ == "__main__":

@@ -1,8 +1,9 @@
+import shutil
 from pathlib import Path
 
 import pytest
-from support.cluster import Cluster, missing
-from support.steering import Steering
+from support.cluster import PATH, Cluster, missing
+from support.steering import FILES, Steering, write_input
 from support.tools import tool
 
 
@@ -19,3 +20,14 @@ def cluster(tmp_path, request):
 @pytest.fixture
 def job(cluster):
     return Steering(cluster)
+
+
+@pytest.fixture
+def confidential(job, monkeypatch):
+    """Makes every key of the job begin with these bytes, for a capture to look for."""
+    if not shutil.which("tcpdump", path=PATH):
+        pytest.skip("needs tcpdump")
+    for name, text in FILES.items():
+        monkeypatch.setitem(FILES, name, text.replace("w", "confidential"))
+    write_input(job.input)
+    return b"confidential"

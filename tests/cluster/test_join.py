@@ -61,7 +61,8 @@ def test_the_driver_may_work_too_and_workers_may_share_a_name(cluster, job):
 
 def test_a_wrong_secret_stops_the_worker_and_not_the_job(cluster, job):
     listen(job)
-    assert "FASTMR_SECRET" in finish(worker(cluster.hosts[1], env={"FASTMR_SECRET": "stale"}), 2).stderr
+    said = finish(worker(cluster.hosts[1], env={"FASTMR_SECRET": "stale"}), 2).stderr
+    assert "the secret is wrong: the two sides must have the same FASTMR_SECRET" in said
     right = worker(cluster.hosts[0])
     job.succeeds()
     finish(right)

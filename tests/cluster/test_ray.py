@@ -6,9 +6,12 @@ import time
 from importlib.util import find_spec
 
 import pytest
+from support.capture import Capture
 from support.cluster import wait_for
 from support.raynodes import RAY_ADDRESS, prepare, start_node
 from support.steering import MAPS, parts
+
+from fastmr.wire.auth import MAGIC
 
 pytestmark = pytest.mark.skipif(find_spec("ray") is None, reason="needs the ray extra")
 
@@ -47,7 +50,7 @@ print(json.dumps([too_large, refusal()]))
 """
 
 
-def test_nodes_come_and_go_and_all_is_released(cluster, job):
+def test_nodes_come_and_go_and_all_is_released(cluster, job, confidential):
     first, second = cluster.hosts
     start_node(cluster.driver, cpus=0)
     start_node(first)
@@ -55,6 +58,7 @@ def test_nodes_come_and_go_and_all_is_released(cluster, job):
     local = job.local_parts()
     free = UNTIL_FREE + "import ray; ray.init('auto'); until_free(2)"
 
+    capture = Capture(first)
     job.stop_at_reduce(None, ray="auto")
     second.kill()
     start_node(cluster.add_host())
@@ -62,6 +66,9 @@ def test_nodes_come_and_go_and_all_is_released(cluster, job):
     job.clear("hold-reduce")
     job.succeeds()
     assert parts(job.output) == local
+    packets = capture.stop()
+    assert packets.count(MAGIC) >= 4  # The link to the driver, and the shuffle.
+    assert confidential not in packets
     assert len(job.attempts("map", "driver")) == MAPS  # Those of the local run.
     living = [first, cluster.hosts[2]]
     wait_for(lambda: not any(host.processes("raynode") or host.leftovers() for host in living), "the agents to end")

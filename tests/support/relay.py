@@ -1,13 +1,22 @@
-"""Stands between two ends of a test's own connection, and passes the bytes on, or alters one of them.
+"""Stands between the two ends of a test's own connections.
 
-As a script: `relay.py PORT HOST:PORT POSITION TIMES FILE` alters the byte at POSITION of what the called side sends, on
-the first TIMES connections that get so far, and adds a line to FILE for each.
+As a script, `relay.py PORT HOST:PORT MODE` passes what comes to PORT on to HOST:PORT, and prints a line for each event.
+
+    alter-once, alter-always    changes a bit of what the called side sends, past the handshake
+    pretend                     has a secret of its own, accepts anybody, and shakes hands with both sides
 """
 
+import os
 import socket
+import ssl
 import sys
 from contextlib import suppress
 from threading import Thread
+
+from fastmr.wire.channel import Channel
+from fastmr.wire.tls import Credentials
+
+POSITION = 4000
 
 
 def carry(source, sink, change=lambda start, data: data):
@@ -29,28 +38,46 @@ def flip(position, start, data):
     return piece
 
 
-def main(port, upstream, position, times, log):
-    altered = []
+class Relay:
+    def __init__(self, upstream, mode):
+        self.upstream, self.mode, self.altered = upstream.split(":"), mode, False
 
-    def change(start, data):
-        piece = flip(int(position), start, data)
-        if piece == data or len(altered) >= int(times):
+    def serve(self, caller):
+        with suppress(OSError), caller, socket.create_connection(self.upstream) as called:
+            if self.mode == "pretend":
+                self.pretend(called, calling=True)
+                self.pretend(caller, calling=False)
+            else:
+                Thread(target=carry, args=(caller, called), daemon=True).start()
+                carry(called, caller, self.alter)
+
+    def alter(self, start, data):
+        piece = flip(POSITION, start, data)
+        if piece == data or (self.altered and self.mode == "alter-once"):
             return data
-        altered.append(start)
-        with open(log, "a") as file:
-            print("altered", file=file)
+        self.altered = True
+        report("altered")
         return piece
 
-    def relay(caller):
-        with suppress(OSError), caller, socket.create_connection(upstream.split(":")) as called:
-            Thread(target=carry, args=(caller, called), daemon=True).start()
-            carry(called, caller, change)
+    def pretend(self, connection, calling):
+        credentials = Credentials(bytes(32), calling=calling, encrypt=True)
+        credentials._context.verify_mode = ssl.CERT_NONE
+        channel = Channel(connection.fileno(), connection.fileno(), 20)
+        try:
+            credentials.secure(channel)
+            channel.read(1)
+            report("accepted")
+        except OSError:
+            report("refused-as-caller" if calling else "refused-as-called")
 
-    with socket.create_server(("", int(port))) as server:
-        print("ready", flush=True)
-        while True:
-            Thread(target=relay, args=server.accept()[:1], daemon=True).start()
+
+def report(event):
+    os.write(1, f"{event}\n".encode())
 
 
 if __name__ == "__main__":
-    main(*sys.argv[1:])
+    relay = Relay(*sys.argv[2:])
+    with socket.create_server(("", int(sys.argv[1]))) as server:
+        report("ready")
+        while True:
+            Thread(target=relay.serve, args=server.accept()[:1], daemon=True).start()

@@ -13,6 +13,7 @@ from functools import partial
 from threading import Thread
 
 import pytest
+from support.command import FASTMR
 from support.relay import carry, flip
 
 from fastmr.wire.auth import MAGIC, Refused, derive, stretch
@@ -282,3 +283,12 @@ def test_no_key_is_written_to_a_file(tmp_path):
     before = tmp_path.stat().st_mtime_ns
     hear_caller(env=os.environ | places, cwd=tmp_path)
     assert tmp_path.stat().st_mtime_ns == before
+
+
+def test_no_process_of_a_local_run_imports_any_of_it(tmp_path):
+    for name in ("ssl", "cryptography"):
+        (tmp_path / f"{name}.py").write_text(f"open({str(tmp_path / 'imported')!r}, 'w')")
+    job = "import fastmr; assert list(fastmr.Job(lambda _, n: [(0, n)], sum).collect(fastmr.Items([1, 2]))) == [(0, 3)]"
+    for command in ([sys.executable, "-c", job], [*FASTMR, "wordcount", "ssl.py", "-o", "out", "--quiet"]):
+        subprocess.run(command, cwd=tmp_path, env=os.environ | {"PYTHONPATH": str(tmp_path)}, check=True)
+    assert not (tmp_path / "imported").exists()
