@@ -40,3 +40,7 @@ def test_the_cached_daily_run_gives_the_full_runs_answer(tmp_path):
 
 def test_a_chain_gives_what_its_job_gives_in_the_dataset_benchmark(tmp_path):
     assert "| jsonl |" in run("datasets.py", tmp_path, "chains")
+
+
+def test_the_dedup_benchmark_finds_its_planted_copies(tmp_path):
+    assert "| fastmr |" in run("dedup.py", tmp_path, "random")

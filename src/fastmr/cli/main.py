@@ -32,6 +32,7 @@ SECTIONS = {
         "backlinks": ("ready", "Reverse a web-link graph: each page with the pages that link to it."),
         "terms": ("ready", "Find the most frequent words of each web host."),
         "distinct": ("ready", "Keep one copy of each line."),
+        "dedup": ("ready", "Remove the duplicate and nearly duplicate documents of a corpus."),
         "shuffle": ("ready", "Put lines or rows in a seeded random order, in the format that they came in."),
         "join": ("ready", "Join two tables on a column."),
         "pagerank": ("ready", "Rank the vertices of an edge list."),

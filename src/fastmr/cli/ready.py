@@ -1,5 +1,6 @@
 """A subcommand for each job in `fastmr.jobs`."""
 
+import sys
 from argparse import BooleanOptionalAction, Namespace
 from collections.abc import Iterator
 from contextlib import contextmanager
@@ -7,6 +8,7 @@ from typing import Any
 
 import fastmr
 from fastmr import jobs
+from fastmr.cli.dedup_summary import summary
 from fastmr.cli.parser import Parser, spooled
 from fastmr.jobs.documents import by_name
 from fastmr.jobs.file_kinds import table
@@ -29,6 +31,27 @@ def distinct(parser: Parser) -> None:
     parser.add_inputs()
     with _parsed(parser) as (args, paths, options):
         jobs.distinct(paths, args.output, **options)
+
+
+def dedup(parser: Parser) -> None:
+    parser.add_inputs()
+    parser.add_argument("--field", metavar="NAME", help="that holds the text (default: text)")
+    parser.add_argument("--exact", action="store_true", help="remove only documents whose text is equal")
+    parser.add_argument("--ngram", type=int, metavar="N", help="words in a shingle (default: 5)")
+    parser.add_argument("--bands", type=int, metavar="N", help="more bands match less similar texts (default: 14)")
+    parser.add_argument("--rows", type=int, metavar="N", help="hashes in a band; more match fewer texts (default: 8)")
+    parser.add_argument(
+        "--verify", type=float, metavar="S", help="remove a document only if it is this similar to its survivor, as 0.7"
+    )
+    _add_encoding(parser)
+    with _parsed(parser, rounds=True, keeps_format=True) as (args, paths, options):
+        likeness = _given(args, "ngram", "bands", "rows", "verify")
+        if args.exact and likeness:
+            parser.error(f"--exact takes no --{next(iter(likeness))}")
+        input = fastmr.JsonLines(paths, encoding=args.encoding) if args.encoding else paths
+        result = jobs.dedup(input, args.output, exact=args.exact, **_given(args, "field"), **likeness, **options)
+    if options.get("progress") is not False:
+        print(*summary(result.counters, args.output), sep="\n", file=sys.stderr)
 
 
 def shuffle(parser: Parser) -> None:

@@ -16,12 +16,30 @@ from fastmr.jobs.url_frequency import urls
 
 if TYPE_CHECKING:
     from fastmr.jobs.connected_components import components
+    from fastmr.jobs.duplicate_documents import dedup
     from fastmr.jobs.page_rank import pagerank
     from fastmr.jobs.table_join import join
 
-_ON_ARROW = {"components": "connected_components", "join": "table_join", "pagerank": "page_rank"}
+_ON_ARROW = {
+    "components": "connected_components",
+    "dedup": "duplicate_documents",
+    "join": "table_join",
+    "pagerank": "page_rank",
+}
 
-__all__ = ["EdgeList", "backlinks", "components", "distinct", "index", "join", "pagerank", "shuffle", "terms", "urls"]
+__all__ = [
+    "EdgeList",
+    "backlinks",
+    "components",
+    "dedup",
+    "distinct",
+    "index",
+    "join",
+    "pagerank",
+    "shuffle",
+    "terms",
+    "urls",
+]
 
 
 def __getattr__(name: str) -> Any:

@@ -89,17 +89,26 @@ def small_stars(groups: pa.RecordBatch) -> Any:
     return iter([(around.vertices,) * 2, own, own[::-1], others, others[::-1]])
 
 
+LARGE_STAR = fastmr.Job(None, large_star, batch_reducer=large_stars, sort_values=True, name="large-star")
+SMALL_STAR = fastmr.Job(None, small_star, batch_reducer=small_stars, sort_values=True, name="small-star")
+"""It takes (vertex, an earlier neighbour), or (vertex, vertex) for one that has none, and gives input for `stars`."""
+
+
+def stars(pipeline: fastmr.Pipeline, graph: Any) -> fastmr.Result:
+    """(vertex, smallest vertex of its component), from each edge in both directions and each vertex with itself."""
+    while True:
+        graph = pipeline.step(LARGE_STAR, graph)
+        if not graph.counters.get("components.unsettled"):
+            return graph  # type: ignore[no-any-return]
+        graph = pipeline.step(SMALL_STAR, graph)
+
+
 def components(edges: Any, output: Any, *, vertices: Any = None, **options: Any) -> fastmr.Result:
     """Write (vertex, smallest vertex of its component). The direction of an edge does not matter.
 
     `edges` names edge lists, or is a `Result` or `Pairs` of (source, target).
     `vertices` names files with one vertex a line, or has vertices as its keys, for those that have no edge.
     """
-    large = fastmr.Job(None, large_star, batch_reducer=large_stars, sort_values=True, name="large-star")
-    small = fastmr.Job(None, small_star, batch_reducer=small_stars, sort_values=True, name="small-star")
     with fastmr.Pipeline(output, **options) as pipeline:
-        graph = pipeline.step(large, graph_columns(edges, vertices, link=link, lone=lambda v: (v, v)))
-        while graph.counters.get("components.unsettled"):
-            graph = pipeline.step(small, graph)
-            graph = pipeline.step(large, graph)
+        graph = stars(pipeline, graph_columns(edges, vertices, link=link, lone=lambda v: (v, v)))
         return pipeline.finish(fastmr.Job(name="components"), graph)
