@@ -1,7 +1,8 @@
 # Each target makes .venv and installs what it needs there. It takes Python 3.11+ and a C compiler.
 #
 #   make bench      the paper's grep and sort on 1 GB; ARGS="paper --size 5GB" goes to `fastmr bench`
-#   make test       the tests; ARGS="-k sort" goes to pytest
+#   make test       the tests on one machine; ARGS="-k sort" goes to pytest
+#   make cluster    the tests on hosts in network namespaces, with sshd and Ray; as root
 #   make build      install fastmr into .venv, or recompile what changed in ext/
 #   make lint       ruff, cython-lint, mypy and import-linter
 #   make sanitize   the native tests under AddressSanitizer and UndefinedBehaviorSanitizer (Linux, gcc)
@@ -17,7 +18,7 @@ NATIVE := setup.py $(wildcard ext/fastmr/_native/*)
 SANITIZED := build/sanitize
 export PATH := $(CURDIR)/$(BIN):$(PATH)
 
-.PHONY: bench test build lint sanitize releases wheel race clean
+.PHONY: bench test cluster build lint sanitize releases wheel race clean
 .PRECIOUS: .venv/group-%
 
 bench: build
@@ -25,7 +26,10 @@ bench: build
 
 # Many tests wait for a timeout or a server, so four processes suit even two cores.
 test: build .venv/group-test
-	$(BIN)/pytest -n 4 --dist worksteal -q -rsfE $(ARGS)
+	$(BIN)/pytest -n 4 --dist worksteal -q -rsfE --ignore tests/cluster $(ARGS)
+
+cluster: build .venv/group-test
+	$(BIN)/pytest -n 4 --dist worksteal -q -rsfE tests/cluster $(ARGS)
 
 build: .venv/compiled
 
