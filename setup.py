@@ -2,6 +2,7 @@
 
 import os
 from compileall import compile_dir
+from hashlib import sha256
 from pathlib import Path
 
 from Cython.Build import cythonize
@@ -34,6 +35,10 @@ class BuildExtensions(build_ext):
 
     def run(self):
         super().run()
+        # Part of the hash by which hosts tell builds apart. The compiled files would differ from host to host.
+        sources = sorted(path for pattern in ("*.pyx", "*.pxd", "*.h") for path in NATIVE.glob(pattern))
+        digest = sha256(b"\0".join(path.read_bytes() for path in sources)).hexdigest()
+        Path("src" if self.inplace else self.build_lib, "fastmr/_native/sources.sha256").write_text(digest)
         if self.inplace:
             compile_dir("src", quiet=1)
 

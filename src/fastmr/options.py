@@ -27,6 +27,7 @@ class Options(Struct, frozen=True, kw_only=True):
     encrypt: bool = True
     require_hosts: bool = False
     files: tuple[str, ...] = ()
+    env: tuple[tuple[str, str], ...] = ()
     memory: int | None = None
     scratch: tuple[str, ...] = ()
     reducers: int | None = None
@@ -156,6 +157,27 @@ def _folder(value: Any, name: str) -> str:
     return path
 
 
+def _variables(value: Any, name: str) -> tuple[tuple[str, str], ...]:
+    """From a mapping, or from texts that are NAME or NAME=VALUE. No message shows a value, as it may be a secret."""
+    if isinstance(value, Mapping):
+        given: list[Any] = list(value.items())
+    else:
+        texts = value if isinstance(value, list | tuple | set) else [value]
+        given = [each.split("=", 1) if isinstance(each, str) and "=" in each else (each, None) for each in texts]
+    found = {}
+    for variable, text in given:
+        if not isinstance(variable, str) or not variable.isprintable() or not variable or {"=", " "} & set(variable):
+            raise UsageError(f"{name} takes names of environment variables, or a dict of names and values.")
+        if variable == "FASTMR_SECRET":
+            raise UsageError(f"{name} may not name {variable}, which lets whoever has it join the job.")
+        if text is None and (text := os.environ.get(variable)) is None:
+            raise UsageError(f"{name} names {variable}, which is not set here. Export it, or give it a value.")
+        if not isinstance(text, str | os.PathLike) or "\0" in (text := os.fsdecode(text)):
+            raise UsageError(f"In {name}, the value of {variable} must be text without NUL characters.")
+        found[variable] = text
+    return tuple(found.items())
+
+
 def _memory(value: Any, name: str) -> int:
     size = parse_size(value, name)
     if size < MIN_MEMORY:
@@ -187,6 +209,7 @@ _CHECKS: dict[str, Callable[[Any, str], Any]] = {
     "encrypt": _flag,
     "require_hosts": _flag,
     "files": _several(_path),
+    "env": _variables,
     "memory": _memory,
     "scratch": _several(_folder),
     "reducers": _whole(0, MAX_REDUCERS),

@@ -12,6 +12,7 @@ import signal
 import subprocess
 import sys
 import time
+from importlib.util import find_spec
 from pathlib import Path
 
 import psutil
@@ -120,6 +121,22 @@ class Machine:
         """Run a command here, assert its exit status, and return the finished process."""
         return finish(self.start(*command, **settings), status)
 
+    def strip(self, *programs, hide=()):
+        """Hide the driver's environment, and leave logins only sh, tar and these programs. `run` still has all."""
+        (few := self.folder / "bin").mkdir()
+        for name in ("sh", "tar", *programs):
+            shutil.copy(shutil.which(name, path="/usr/bin"), few)
+        passwd = self.folder / "etc/passwd"
+        passwd.write_text(passwd.read_text().replace("/bin/bash", "/bin/sh"))
+        hidden = {sys.prefix, sys.base_prefix, *find_spec("fastmr").submodule_search_locations, *map(str, hide)}
+        hidden |= {"/usr/local/bin", *map(str, () if "python3" in programs else Path("/usr/lib").glob("python3*"))}
+        script = (
+            'mkdir /run/bin; mount --bind /usr/bin /run/bin; PATH=/run/bin; mount --bind "$0" /usr/bin; '
+            'for folder; do [ ! -d "$folder" ] || mount -t tmpfs hidden "$folder"; done'
+        )
+        self.run("sh", "-ec", script, few, *(hidden - {"/usr"}))
+        self.environment["PATH"] = f"/run/bin:{self.cluster.path}"
+
     def processes(self, word=""):
         """The live processes here whose command line holds `word`, oldest first."""
         namespace = os.readlink(f"/proc/{self.pid}/ns/pid")
@@ -142,6 +159,10 @@ class Machine:
     def _traffic(self):
         line = next(line for line in Path(f"/proc/{self.pid}/net/dev").read_text().splitlines() if "eth0:" in line)
         return [int(figure) for figure in line.partition(":")[2].split()]
+
+    def cached(self, kind="entries"):
+        """The names in a folder of fastmr's cache, without their digests."""
+        return sorted(path.name.partition("-")[0] for path in self.files.glob(f"home/.cache/fastmr/v1/{kind}/*"))
 
     def leftovers(self):
         """What fastmr has left in the temporary folder."""

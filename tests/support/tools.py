@@ -7,7 +7,7 @@ from pathlib import Path
 import pytest
 
 TOOLS = Path(os.environ.get("FASTMR_TEST_TOOLS", "/opt/fastmr-test-tools"))
-_FOLDERS = {"azurite-blob": "azurite/node_modules/.bin", "ssh": "openssh/bin"}
+_FOLDERS = {"azurite-blob": "azurite/node_modules/.bin", "ssh": "openssh/bin", "python": "conda/bin"}
 
 
 def tool(name):

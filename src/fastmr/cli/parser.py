@@ -45,6 +45,7 @@ RUN_FLAGS = {
         "encrypt": _switch("--no-encrypt", False, "send between hosts in plain text; joining workers need it too"),
         "require_hosts": _switch("--require-hosts", True, "fail if a host of the hosts file is down"),
         "files": _value("--file", "PATH", "send a side file to every host (repeatable)", action="append"),
+        "env": _value("--env", "NAME[=VALUE]", "give tasks this environment variable (repeatable)", action="append"),
     },
     "resources": {
         "memory": _value("--memory", "SIZE", "all engine buffers on one host, such as 256MB"),

@@ -104,6 +104,7 @@ class Fleet:
             options.host_timeout,
             self._secret,
             options.encrypt,
+            {os.fsencode(name): os.fsencode(value) for name, value in options.env},
         )
         opened = self._open[setup.id] = ProcessLink(link, setup, self.files, self._tell)
         if link.local:

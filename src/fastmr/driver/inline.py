@@ -1,5 +1,6 @@
 """One host with one slot, which is the driver's own thread, so that debuggers and profilers see the tasks."""
 
+import os
 import pickle
 from collections import deque
 from collections.abc import Callable
@@ -33,13 +34,18 @@ class InlineFleet(Fleet):
     def start(self) -> None:
         memory = self._options.memory or capacity.memory() // 4
         setup = wire.Setup(0, wire.HostSettings(HOST), False, "", None, self._options.host_timeout, b"")
-        self._stopped = Event()
+        self._stopped, self._displaced = Event(), dict[str, str | None]()
         self._watcher = Thread(target=self._report_progress, name="fastmr-inline", daemon=True)
         self._agent = _InlineAgent(setup, self._options.scratch, memory, self._inbox.put)
         self._watcher.start()
+        self._displaced = {name: os.environ.get(name) for name, _ in self._options.env}
+        os.environ.update(self._options.env)
 
     def stop(self, *, keep: bool) -> None:
         self._stopped.set()
+        for name, value in self._displaced.items():
+            os.environ.pop(name, None)
+            os.environ.update({} if value is None else {name: value})
         self._agent.run.close(wire.Stop(keep))
         self._watcher.join()
 

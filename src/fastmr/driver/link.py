@@ -106,6 +106,13 @@ class ProcessLink(AgentLink):
         self._tell(self, LinkClosed(reason))
         self._link.close(restart)
 
+    def _supply(self, request: bytes) -> None:
+        """Apart from the link's thread, since reading a large package may take longer than a host may be unheard."""
+        try:
+            self.send(wire.Supply(self._link.supply(request)))
+        except Exception as error:  # Whatever it is, the host must not wait for the answer.
+            self.drop(f"the driver could not send it a package: {error!r}")
+
     def _listen(self) -> NoReturn:
         """Until the link ends, with an `OSError`."""
         decoder = msgpack.Decoder(wire.FromAgent)
@@ -118,6 +125,8 @@ class ProcessLink(AgentLink):
                 case wire.Upload():
                     if outcome := self._files.store(self.id, message):
                         self._tell(self, outcome)
+                case wire.Supply():
+                    Thread(target=self._supply, args=[message.data], name="fastmr-supply", daemon=True).start()
                 case wire.Joined():
                     self.joined, self._channel.timeout = message, self._setup.timeout
                     self._tell(self, message)

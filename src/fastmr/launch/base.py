@@ -25,6 +25,10 @@ class Link:
     def secure(self, channel: Channel) -> None:
         """Authenticate the far end and encrypt the channel, unless the link does both by itself, as ssh does."""
 
+    def supply(self, request: bytes) -> bytes:
+        """Answer an agent's request for packages. It may take long. Only an agent that was told it may will ask."""
+        return b""
+
     def explain(self) -> str:
         """Why the link broke, if the launcher knows more than that it did. Called before `close`."""
         return ""

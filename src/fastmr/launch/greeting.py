@@ -26,6 +26,12 @@ class Request(Struct):
     folder: bytes = b""
     """The driver's working folder. A host that has it works there too."""
     survey: bool = False
+    cache_limit: int = 0
+    """The bytes that the host's cache may hold. With 0, the host is to ask for no packages."""
+    imports: list[str] = []
+    """In a survey: the host says which parcels it lacks for these modules."""
+    send: bool = False
+    """It fetches them as well."""
 
 
 def read_line(channel: Channel) -> bytes:

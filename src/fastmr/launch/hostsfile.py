@@ -7,6 +7,7 @@ a dash. Every refusal names its line.
 import os
 import re
 import shlex
+import sys
 from collections.abc import Callable
 from typing import Any
 
@@ -15,16 +16,18 @@ from msgspec import Struct, structs
 from fastmr.errors import UsageError
 from fastmr.launch.base import HostSettings
 from fastmr.options import MAX_WORKERS, Options
+from fastmr.sizes import parse_size
 
 MAX_FILE_BYTES = 4 << 20
 MAX_LINE_LENGTH = 4096
+DEFAULT_CACHE_BYTES = 10 << 30
 
 _NAME = r"\w[\w.-]*"
 _IPV6 = r"[0-9a-f]*:[0-9a-f]*:[0-9a-f:.]*"
 _USER = r"\w[\w.@-]*"
-# A path may hold // or /*, so they begin a comment only outside the value of python= or scratch=.
+# A path may hold // or /*, so they begin a comment only outside the value of python=, scratch= or cache=.
 _COMMENT = re.compile(
-    r"(?P<path>\b(?:python|scratch)[ \t]*=[ \t]*(?:'[^'\n]*'|\"[^\"\n]*\"|[^\s#])*)"
+    r"(?P<path>\b(?:python|scratch|cache)[ \t]*=[ \t]*(?:'[^'\n]*'|\"[^\"\n]*\"|[^\s#])*)"
     r"|(?:#|//)[^\n]*|/\*.*?(?P<end>\*/|\Z)",
     re.DOTALL | re.IGNORECASE,
 )
@@ -46,6 +49,8 @@ class HostEntry(Struct, kw_only=True):
     memory: int | None = None
     port: int | None = None
     address: str | None = None
+    cache: str | None = None
+    cache_size: int | None = None
 
     @property
     def label(self) -> str:
@@ -57,6 +62,23 @@ class HostEntry(Struct, kw_only=True):
     def is_local(self) -> bool:
         """Whether it is this machine and this user, so that it needs no ssh."""
         return self.name.lower() in ("localhost", "127.0.0.1", "::1") and not (self.user or self.ssh_port)
+
+    @property
+    def uses_own_python(self) -> bool:
+        """Whether its Python is used as it is, with nothing sent."""
+        return self.is_local or bool(self.python)
+
+    @property
+    def cache_limit(self) -> int:
+        return self.cache_size or DEFAULT_CACHE_BYTES
+
+    def pythons(self) -> list[str]:
+        """The interpreters to try, in order. ssh starts in the home folder, so a relative path begins there."""
+        if self.is_local:
+            return [sys.executable]
+        if self.python:
+            return ["." + self.python[1:] if self.python.startswith("~/") else self.python]
+        return [sys.executable, f"python{sys.version_info.major}.{sys.version_info.minor}", "python3", "python"]
 
     def settings(self, address: str | None = None) -> HostSettings:
         """`address` is where ssh found the host."""
@@ -161,6 +183,8 @@ _SETTINGS: dict[str, Callable[[str, str], object]] = {
     "address": _address,
     "ssh_port": _number,
     "user": _user,
+    "cache": lambda text, _: text,
+    "cache_size": parse_size,
 }
 _SYNONYMS = {
     **dict.fromkeys(["cpu", "count"], "slots"),

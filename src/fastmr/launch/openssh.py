@@ -1,7 +1,8 @@
-"""One connection through the system's OpenSSH client, with `launch.remote` running at its far end.
+"""One connection through the system's OpenSSH client, with a POSIX shell at its far end.
 
 The user's ssh configuration and host-key checks apply as they stand, except for `_OPTIONS`. The command
-line holds nothing of the job: the secret and all settings travel through the connection.
+line is always the same: the shell's commands, the secret and all settings travel through the connection, and so
+none of them passes through the user's login shell.
 """
 
 import os
@@ -9,21 +10,19 @@ import re
 import resource
 import shlex
 import subprocess
-import sys
 import threading
 import time
 from contextlib import suppress
 
-from msgspec import DecodeError, json, structs
+from msgspec import structs
 
-from fastmr.launch.greeting import GREETING, Greeting, read_line
+from fastmr.launch.greeting import GREETING, read_line
 from fastmr.launch.hostsfile import HostEntry
-from fastmr.wire.auth import versions
+from fastmr.provision import refusals
 from fastmr.wire.channel import Channel
 
 CONNECT_SECONDS = 30
 _MAX_NOISE_LINES = 1000
-_NO_FASTMR = 97
 _SSH_FAILED = 255
 _REFUSED = "Connection refused"
 # What ssh says when an sshd, usually a jump host's, sheds connections because many start at once. The words differ by
@@ -45,16 +44,11 @@ _OPTIONS = [
     "-oLogLevel=INFO",
 ]
 
-# Both are one line without "!", so that they pass through any login shell, csh included.
-_START = (
-    f"import sys; sys.version_info < (3, 11) and sys.exit({_NO_FASTMR}); sys.path[:] = filter(None, sys.path); "
-    f'import importlib.util as u; u.find_spec("fastmr") or sys.exit({_NO_FASTMR}); '
-    "from fastmr.launch.remote import main; sys.exit(main())"
-)
-_TRY_EACH = (
-    'code=$1; shift; for python; do command -v "$python" >/dev/null || continue; "$python" -c "$code"; '
-    f"status=$?; [ $status = {_NO_FASTMR} ] || exit $status; done; exit {_NO_FASTMR}"
-)
+# It is one line without "!", so that it passes through any login shell, csh included.
+_SHELL = ["sh", "-c", 'while IFS= read -r command; do eval "$command"; done', "fastmr"]
+DONE_MARK = b"fastmr: done"
+DONE = f"printf '\\n%s\\n' '{DONE_MARK.decode()}'"
+"""The command that marks the end of what the commands before it have printed."""
 
 # What ssh says -> what to do about it.
 _CURES = {
@@ -69,16 +63,22 @@ _CURES = {
 class Connection:
     """A running ssh. One thread uses it; `abort` may come from any."""
 
-    def __init__(self, host: HostEntry) -> None:
+    def __init__(self, host: HostEntry, command: str) -> None:
+        """`command` is the first line for the shell."""
+        self._command = command
+        self._answered = False
+        self.printed: list[str] = []
+        """The lines before the latest mark."""
+        self.beside: Connection | None = None
+        """A further connection, which `abort` ends too."""
         self._start(host)
 
     def _start(self, host: HostEntry) -> None:
         self.host = host
-        command = ["sh", "-c", _TRY_EACH, "sh", _START, *_pythons(host)]
         if host.is_local:
-            command = ["env", "SSH_CONNECTION=", *command]
+            command = ["env", "SSH_CONNECTION=", *_SHELL]
         else:
-            command = ["ssh", *_OPTIONS, *_login(host), "--", host.name, shlex.join(command)]
+            command = ["ssh", *_OPTIONS, *_login(host), "--", host.name, shlex.join(_SHELL)]
         try:
             # In a session of its own, ssh does not get the terminal's Ctrl-C, and so can still deliver the farewell.
             self._process = subprocess.Popen(
@@ -92,15 +92,49 @@ class Connection:
         self._stderr = b""
         self._listener = threading.Thread(target=self._keep_stderr, name="fastmr-ssh-stderr", daemon=True)
         self._listener.start()
+        self.send(self._command)
 
-    def greeting(self) -> Greeting:
-        """Wait for the far end. Raises ConnectionError with cause and cure."""
+    def send(self, command: str) -> None:
+        """Give the shell one line. If ssh has ended, the next read says why."""
+        assert "\n" not in command
+        with suppress(OSError):
+            self.channel.write(os.fsencode(command) + b"\n", CONNECT_SECONDS)
+
+    def run(self, command: str) -> list[str]:
+        """The lines that a command prints. It gets no input."""
+        self.send(f"{{ {command}; }} </dev/null; {DONE}")
+        self.next_mark()
+        return self.printed
+
+    def next_mark(self) -> bytes:
+        """The line of `DONE`, or a greeting. Raises ConnectionError with cause and cure."""
+        self.printed = []
+        try:
+            while len(self.printed) < _MAX_NOISE_LINES:
+                if (line := read_line(self.channel)).startswith((GREETING, DONE_MARK)):
+                    self._answered = True
+                    return line
+                self.printed += [os.fsdecode(line)]
+            raise ConnectionError("its login scripts print without end")
+        except OSError as error:
+            raise self.broken(error) from None
+
+    def end_input(self, patience: float) -> None:
+        """Let the far end read to its end, and give it so many seconds for each answer."""
+        self._pipes[1].close()
+        self.channel.timeout = patience
+
+    def broken(self, error: Exception) -> ConnectionError:
+        return ConnectionError(self.explain() or f"{error}. Try `{self._by_hand()}`.")
+
+    def first_mark(self) -> bytes:
+        """As `next_mark`, but ssh is started again where that may help."""
         deadline = time.monotonic() + CONNECT_SECONDS
         while True:
             try:
-                return self._read_greeting()
-            except (OSError, DecodeError) as error:
-                problem = self.explain() or f"{error}. Try `{self._by_hand()}`."
+                return self.next_mark()
+            except ConnectionError as error:
+                problem = str(error)
             host = self.host
             if _REFUSED in problem and host.port and not host.ssh_port:
                 host = structs.replace(host, ssh_port=host.port, port=None)  # The meaning of port= in Open MPI.
@@ -117,12 +151,6 @@ class Connection:
         text = self._stderr.decode(errors="replace")
         return bool(_SHED.search(text)) and not any(reason in text for reason in (_NOT_FORWARDED, *_CURES))
 
-    def _read_greeting(self) -> Greeting:
-        for _ in range(_MAX_NOISE_LINES):
-            if (line := read_line(self.channel)).startswith(GREETING):
-                return json.decode(line.removeprefix(GREETING), type=Greeting)
-        raise ConnectionError("its login scripts print without end")
-
     def explain(self) -> str:
         """Why ssh has ended and what to do, or nothing if it still runs."""
         try:
@@ -130,28 +158,26 @@ class Connection:
         except subprocess.TimeoutExpired:
             return ""
         self._listener.join(0.5)
-        if status == _NO_FASTMR:
-            wanted = versions()
-            return (
-                f"fastmr is not installed for {' or '.join(_pythons(self.host))}. Install fastmr {wanted['fastmr']} "
-                f"for Python {wanted['Python']} there, or name its Python with python= in the hosts file."
-            )
         text = self._stderr.decode(errors="replace")
         lines = ["".join(filter(str.isprintable, line)).strip() for line in text.splitlines()]
         said = " ".join([line for line in lines if line][-3:])
         if status != _SSH_FAILED:
+            if not self.host.uses_own_python and (refusal := refusals.from_loader("environment", said)):
+                return refusal
             return f"{'ssh' if status < 0 else 'its agent'} ended with status {status}. {said}".rstrip()
         if cure := next((cure for symptom, cure in _CURES.items() if symptom in text), None):
             return f"{said.rstrip('.')}. {cure.format(name=self.host.name, ssh=self._by_hand())}"
         return said
 
     def logged_in(self) -> bool:
-        """After `explain`: whether it was the command that failed, and not ssh."""
-        return self._process.returncode not in (None, _SSH_FAILED)
+        """After `explain`: whether it was the host that failed, and not ssh."""
+        return self._answered or self._process.returncode not in (None, _SSH_FAILED)
 
     def abort(self) -> None:
         self.channel.interrupt("the run has ended")
         self._process.kill()
+        if beside := self.beside:
+            beside.abort()
 
     def close(self) -> None:
         self.abort()
@@ -181,10 +207,6 @@ def _login(host: HostEntry) -> list[str]:
     return (["-l", host.user] if host.user else []) + (["-p", str(host.ssh_port)] if host.ssh_port else [])
 
 
-def _pythons(host: HostEntry) -> list[str]:
-    """The interpreters to try, in order. ssh starts in the home folder, so that is where a relative path begins."""
-    if host.is_local:
-        return [sys.executable]
-    if host.python:
-        return ["." + host.python[1:] if host.python.startswith("~/") else host.python]
-    return [sys.executable, f"python{versions()['Python']}", "python3", "python"]
+def python_argument(code: str) -> str:
+    """A word for the shell, to follow `python -c`. It is one line, whatever the code."""
+    return shlex.quote(f"exec({code!a})")

@@ -4,15 +4,18 @@ import os
 import shutil
 import socket
 import tempfile
-from contextlib import ExitStack, suppress
+from contextlib import ExitStack, closing, suppress
 
 from msgspec import Struct, json
 
 from fastmr import capacity
-from fastmr.launch.greeting import read_line, write_line
+from fastmr.launch.greeting import Request, read_line, write_line
+from fastmr.provision.cache import Cache, CacheError
+from fastmr.provision.receiving import Receiver
 from fastmr.wire.channel import Channel
 from fastmr.wire.messages import HostSettings
 from fastmr.wire.server import listen
+from fastmr.worker.packages import has_module, needed
 
 _CALL_SECONDS = 3
 
@@ -52,6 +55,26 @@ def answer(channel: Channel, settings: HostSettings) -> None:
         with suppress(ConnectionError):
             while True:
                 write_line(channel, _try(json.decode(read_line(channel), type=tuple[str, int])))
+
+
+def answer_for_imports(channel: Channel, request: Request, cache_folder: str) -> None:
+    """Tell the driver which parcels a task that imports these modules would have to fetch."""
+
+    def exchange(question: bytes) -> bytes:
+        channel.send_frame(question)
+        return bytes(channel.receive_frame())
+
+    with closing(Cache(cache_folder, request.cache_limit)) as cache:
+        receiver = Receiver(cache, exchange)
+        try:
+            lacking = [name for name in request.imports if not has_module(name)]
+            offers = {offer.id: offer for name in lacking for offer in needed(receiver, "module", name)}
+            missing = [id for id in offers if not cache.has(id)]
+            if missing and request.send:
+                receiver.obtain(list(offers.values()))
+            receiver.ask("result", missing)
+        except CacheError as error:
+            receiver.ask("fail", str(error))
 
 
 def _try(address: tuple[str, int]) -> str:

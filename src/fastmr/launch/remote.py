@@ -20,6 +20,8 @@ def expand(folders: tuple[str, ...]) -> tuple[str, ...]:
 
 
 def main() -> int:
+    """The one argument is the folder of this host's cache."""
+    cache = sys.argv.pop()
     # Whatever else reads standard input or prints in this process must not touch the connection.
     channel = Channel(os.dup(0), os.dup(1))
     with open(os.devnull) as nothing:
@@ -32,16 +34,19 @@ def main() -> int:
         request = json.decode(read_line(channel), type=Request)
         scratch = expand(request.settings.scratch)
         if request.survey:
-            from fastmr.launch.probe import answer
+            from fastmr.launch.probe import answer, answer_for_imports
 
+            if request.imports:
+                answer_for_imports(channel, request, cache)
             answer(channel, structs.replace(request.settings, scratch=scratch))
             return 0
         from fastmr.worker.agent import serve
+        from fastmr.worker.packages import PackageService
 
         own = HostSettings(request.settings.name, scratch=scratch)
         with suppress(OSError):
             os.chdir(request.folder)
-        return serve(channel, own)
+        return serve(channel, own, PackageService(cache, request.cache_limit) if request.cache_limit else None)
     except (OSError, Error) as error:
         print(error, file=sys.stderr)
         return 1

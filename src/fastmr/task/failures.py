@@ -37,7 +37,9 @@ def describe(error: BaseException, task: Task, env: AttemptEnv, place: str) -> F
         cause = "output" if isinstance(error, OutputError) else "host"
         return Failed(cause=cause, message=f"In {who}, {_disk_problem(error, env.folder, in_scratch)}")
     head = f"In {who}, at {place}" if place else f"In {who}"
-    return Failed(cause="user", message=f"{head}:\n{story(error)}")
+    from fastmr.provision.refusals import of_import
+
+    return Failed(cause="user", message=f"{head}:\n{story(error)}{of_import(env.host, error)}")
 
 
 def _disk_problem(error: OSError, folder: str, in_scratch: bool) -> str:

@@ -9,6 +9,7 @@ import sys
 from msgspec import msgpack
 
 from fastmr import __version__
+from fastmr.provision.build import build_hash
 from fastmr.wire.channel import Channel
 
 MAGIC = b"fastmr\x00\x02"
@@ -21,7 +22,8 @@ class Refused(ConnectionError):
 
 def versions() -> dict[str, str]:
     """What must be equal on all hosts: pickled code runs only on the same minor version of Python."""
-    return {"fastmr": __version__, "Python": f"{sys.version_info.major}.{sys.version_info.minor}"}
+    python = f"{sys.version_info.major}.{sys.version_info.minor}"
+    return {"fastmr": __version__, "Python": python, "build": build_hash()}
 
 
 def check_versions(channel: Channel, *, driver: bool) -> None:
@@ -32,12 +34,17 @@ def check_versions(channel: Channel, *, driver: bool) -> None:
 
 
 def compare_versions(drivers: dict[str, str], workers: dict[str, str]) -> None:
+    if differs := difference(drivers, workers):
+        raise Refused(f"the worker has {differs}: install the same version on both")
+
+
+def difference(drivers: dict[str, str], workers: dict[str, str]) -> str | None:
+    """The first, in words that follow "it has"."""
     for name in versions():
         if drivers.get(name) != workers.get(name):
-            raise Refused(
-                f"the worker has {name} {workers.get(name)} and the driver has {drivers.get(name)}: "
-                "install the same version on both"
-            )
+            what = "fastmr's build" if name == "build" else name
+            return f"{what} {workers.get(name)} and the driver has {drivers.get(name)}"
+    return None
 
 
 def stretch(chosen: bytes) -> bytes:

@@ -70,6 +70,12 @@ class Beat(Message):
     """Since the last beat: each attempt that printed, with its standard output and error."""
 
 
+class Supply(Message):
+    """From an agent, a request of its `provision.receiving.Receiver`. From the driver, the answer."""
+
+    data: bytes
+
+
 # From the driver.
 
 
@@ -83,6 +89,8 @@ class Setup(Message):
     secret: bytes
     """The run's, for the shuffle. A link is encrypted until this message has passed, even without `encrypt`."""
     encrypt: bool = True
+    variables: dict[bytes, bytes] = {}
+    """For the environment of tasks."""
 
 
 class Open(Message):
@@ -279,7 +287,7 @@ class Unreachable(Message):
 
 ToAgent = (
     Beat | Setup | Open | Survey | Blob | Begin | Run | Kill | Reserve | Locations | Data | End | Copy | Drop | Stop
-)
+) | Supply
 FromAgent = (
     Beat | Stuck | Joined | Leaving | Opened | Surveyed | Began | Ended | Read | Upload | Copied | Missing | Unreachable
-)
+) | Supply

@@ -28,6 +28,7 @@ from fastmr.worker.run import AgentRun
 
 if TYPE_CHECKING:
     from fastmr.shuffle.server import ShuffleServer
+    from fastmr.worker.packages import PackageService
 
 BEAT_SECONDS = 0.2
 LEAVING_SECONDS = 2
@@ -39,7 +40,7 @@ PATIENCE = 6
 _Call = tuple[Callable[..., object], tuple[Any, ...]]
 
 
-def serve(channel: Channel, own: wire.HostSettings) -> int:
+def serve(channel: Channel, own: wire.HostSettings, packages: "PackageService | None" = None) -> int:
     """Work for the driver at the other end. Return 0 when the run ends or on SIGTERM, and 1 if the link breaks.
 
     The channel has been authenticated, by ssh or TLS. What is set in `own` overrides the driver's settings. A handshake
@@ -48,10 +49,10 @@ def serve(channel: Channel, own: wire.HostSettings) -> int:
     """
     channel.timeout = auth.HANDSHAKE_SECONDS
     auth.check_versions(channel, driver=False)
-    return _serve(channel, own)
+    return _serve(channel, own, packages)
 
 
-def _serve(channel: Channel, own: wire.HostSettings | None) -> int:
+def _serve(channel: Channel, own: wire.HostSettings | None, packages: "PackageService | None" = None) -> int:
     setup: wire.Setup = channel.receive(msgpack.Decoder(wire.Setup))
     if not setup.encrypt:
         channel.stop_encrypting()
@@ -59,7 +60,7 @@ def _serve(channel: Channel, own: wire.HostSettings | None) -> int:
         given = {name: value for name, value in structs.asdict(own).items() if value}
         setup.settings = structs.replace(setup.settings, **given)
     channel.timeout = setup.timeout * PATIENCE if setup.distributed else None
-    return _Agent(channel, setup).run()
+    return _Agent(channel, setup, packages).run()
 
 
 def main(fd: int) -> int:
@@ -72,8 +73,9 @@ def main(fd: int) -> int:
 class _Agent:
     """It is the run's `AgentServices`."""
 
-    def __init__(self, channel: Channel, setup: wire.Setup) -> None:
+    def __init__(self, channel: Channel, setup: wire.Setup, packages: "PackageService | None") -> None:
         self._channel = channel
+        self._packages = packages
         self._setup = setup
         self._name = setup.settings.name
         self._count = setup.settings.slots or capacity.cores()
@@ -104,6 +106,8 @@ class _Agent:
         try:
             cleaner.start()
             reader.start()
+            if self._packages:
+                self._packages.start(self.send)
             for slot in self._slots.values():
                 self._listen_to(slot)
             address, port = self._setup.settings.address, self._server.port if self._server else 0
@@ -120,6 +124,8 @@ class _Agent:
                 self._server.close()
             for slot in self._slots.values():
                 slot.reap()
+            if self._packages:
+                self._packages.close()
             cleaner.join()
             self._run.disposal.close_in_background()
             self._closed.set()
@@ -139,8 +145,11 @@ class _Agent:
         try:
             try:
                 self._parents = scratch.prepare(self._setup.settings.scratch)
+                private.update([self._packages.private] if self._packages else [])
+                os.environb.update(self._setup.variables)
+                fork = not self._setup.variables  # Some, such as TZ and LD_LIBRARY_PATH, are read as a process starts.
                 for number in range(self._count):
-                    self._slots[number] = Slot(number, self._count, fork=True, private=private)
+                    self._slots[number] = Slot(number, self._count, fork=fork, private=private)
                     private.update(self._slots[number].private)
             except OSError as error:
                 where = error.filename is not None
@@ -202,7 +211,10 @@ class _Agent:
         decoder = msgpack.Decoder(wire.ToAgent)
         try:
             while not isinstance(message := self._channel.receive(decoder), wire.Stop):
-                self.post(self._obey, message)
+                if isinstance(message, wire.Supply) and self._packages:
+                    self._packages.heard(message)
+                else:
+                    self.post(self._obey, message)
             self._stop = message
         except OSError as error:
             self._channel.interrupt(str(error))

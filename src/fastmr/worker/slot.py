@@ -18,6 +18,7 @@ from typing import TextIO
 
 from msgspec import msgpack, structs
 
+from fastmr.provision import importing
 from fastmr.spec import Failed
 from fastmr.task.attempt import Attempt
 from fastmr.wire.channel import Channel
@@ -33,6 +34,8 @@ def main(socket_fd: int, lifeline_fd: int, cell_fd: int) -> int:
     # A child that user code forks must not keep the socket open: its closing is how the agent learns of a crash.
     os.register_at_fork(after_in_child=lambda: os.dup2(cell_fd, socket_fd, inheritable=False))
     faulthandler.enable(2, all_threads=False)
+    if importing.ADDRESS_VARIABLE in os.environ:
+        importing.install()
     return _Slot(Channel(socket_fd, socket_fd), memoryview(mmap.mmap(cell_fd, 8))).serve()
 
 
@@ -109,10 +112,12 @@ class _Slot:
             if running := self._running:
                 serial, attempt = running
                 self._flush()  # For a line that has no end yet.
+                progress = attempt.progress()
+                progress = structs.replace(progress, steps=progress.steps + importing.finder.waits)
                 try:
-                    self._channel.send(Beat({serial: attempt.progress()}))
+                    self._channel.send(Beat({serial: progress}))
                 except OverflowError:
-                    self._channel.send(Beat({serial: structs.replace(attempt.progress(), counters={})}))
+                    self._channel.send(Beat({serial: structs.replace(progress, counters={})}))
                 except OSError:
                     os._exit(1)
 
