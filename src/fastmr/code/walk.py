@@ -193,6 +193,9 @@ class Walk:
             maker, arguments, state = kind, (), value._asdict()  # type: ignore[attr-defined]
         yield from (maker, *arguments, list(items or ()), list(entries or ()))
         if type(state) is dict and all(type(name) is str for name in state):
+            # A wrapper may note the module of what it wraps, and a script's name depends on how it was started.
+            if type(state.get("__module__")) is str and self.home_of(state["__module__"]) == "script":
+                state = state | {"__module__": ""}
             yield from self._named(settings(kind, state) if is_fastmrs(kind) else state)
         elif not is_fastmrs(kind) or state is not None:
             yield state
