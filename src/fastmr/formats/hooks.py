@@ -21,6 +21,9 @@ shared_scratch: ContextVar[str | None] = ContextVar("shared_scratch", default=No
 memory: ContextVar[int] = ContextVar("memory", default=128 << 20)
 """Bytes that the attempt's buffers may take."""
 
+in_slot: ContextVar[bool] = ContextVar("in_slot", default=False)
+"""Whether this process runs attempts and nothing else, so that what one leaves for the next ends with the run."""
+
 
 def temporary_file() -> IO[bytes]:
     """A file in the attempt's scratch folder that is gone once closed."""

@@ -19,6 +19,7 @@ from typing import TextIO
 from msgspec import msgpack, structs
 
 from fastmr.provision import importing
+from fastmr.formats import hooks
 from fastmr.spec import Failed
 from fastmr.task.attempt import Attempt
 from fastmr.wire.channel import Channel
@@ -34,6 +35,7 @@ def main(socket_fd: int, lifeline_fd: int, cell_fd: int) -> int:
     # A child that user code forks must not keep the socket open: its closing is how the agent learns of a crash.
     os.register_at_fork(after_in_child=lambda: os.dup2(cell_fd, socket_fd, inheritable=False))
     faulthandler.enable(2, all_threads=False)
+    hooks.in_slot.set(True)
     if importing.ADDRESS_VARIABLE in os.environ:
         importing.install()
     return _Slot(Channel(socket_fd, socket_fd), memoryview(mmap.mmap(cell_fd, 8))).serve()
