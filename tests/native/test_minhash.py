@@ -1,6 +1,7 @@
 import pickle
 import random
 import unicodedata
+from itertools import product
 from math import sqrt
 
 import pytest
@@ -30,7 +31,7 @@ def test_the_portable_path_gives_the_same_bits(shape):
 
 def test_the_buckets_are_the_same_on_every_machine():
     minhash = pickle.loads(pickle.dumps(MinHash(2, 1, 40)))
-    assert minhash.buckets("One café, 两个 words").hex() == "0a783a3f1fedd544e0e64deda1b058d4"
+    assert minhash.buckets("One café, 两个 words").hex() == "f89d657bb1ac61cc6432cdb6039b0235"
 
 
 @pytest.mark.parametrize("ngram", [1, 5, 1000])
@@ -74,6 +75,12 @@ def test_other_differences_count(one, other):
 def test_every_character_can_be_read():
     text = "a".join(map(chr, [*range(0x3400), *range(0xD7F0, 0xD810), *range(0xFB00, 0x10000), 0x10FFFF]))
     assert MinHash().buckets(text) == MinHash().buckets(unicodedata.normalize("NFKD", text))
+
+
+def test_words_that_differ_in_any_way_have_other_hashes():
+    words = ["".join(letters) for size in range(1, 11) for letters in product("abя", repeat=size)]
+    words += ["a" * n + "b" + "a" * (199 - n) for n in range(200)]
+    assert len(set(map(MinHash(1, 1, 8).buckets, words))) == len(words)
 
 
 def test_texts_of_one_shingle_do_not_collide():

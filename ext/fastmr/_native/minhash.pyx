@@ -60,7 +60,7 @@ cdef enum:
     MOST_ROWS = 16384  # in all bands
     ROOM = MOST_WORDS + 2 * STRETCH + 64  # No character stands for more than 18.
 
-cdef enum:  # An entry of the alphabet is a normalised character, shifted by 3 bits, with one of these kinds.
+cdef enum:  # An entry of the alphabet is the hash of a normalised character, shifted by 3 bits, and one of these kinds.
     GAP = 0
     LETTER = 1
     MARK = 2  # belongs to the character before it
@@ -82,9 +82,16 @@ _UNSPACED = re.compile(
 )
 
 cdef uint32_t[0x110000] starts  # of each character's entries in the alphabet; 0 until it is first met
-cdef uint32_t* alphabet = NULL
+cdef uint64_t* alphabet = NULL
 cdef size_t alphabet_size = 1, alphabet_room = 0
-cdef uint64_t[128] ascii_letters  # their entries; 0 for a gap
+cdef uint64_t[0x110000] plain  # the entry of each character met that stands for one letter or one gap; else 0
+
+
+cdef inline uint64_t _mixed(uint64_t x) noexcept:
+    """The last step of SplitMix64."""
+    x = (x ^ x >> 30) * 0xBF58476D1CE4E5B9ULL
+    x = (x ^ x >> 27) * 0x94D049BB133111EBULL
+    return x ^ x >> 31
 
 
 cdef list _entries(str character):
@@ -98,7 +105,7 @@ cdef list _entries(str character):
             kind = WORD if _UNSPACED.match(each) else LETTER
         else:
             kind = MARK if category[0] == "M" else WORD if category in ("So", "Co", "Cs", "Cn") else GAP
-        entries.append(<uint32_t>ord(each) << 3 | PRESENT | kind)
+        entries.append(_mixed(ord(each)) << 3 | PRESENT | kind)
     return entries + [0]
 
 
@@ -107,30 +114,22 @@ cdef int _learn(uint32_t character) except -1:
     cdef list entries = _entries(chr(character))
     cdef void* larger
     if alphabet_size + len(entries) > alphabet_room:
-        larger = PyMem_Realloc(alphabet, (2 * alphabet_room + 1024) * sizeof(uint32_t))
+        larger = PyMem_Realloc(alphabet, (2 * alphabet_room + 1024) * sizeof(uint64_t))
         if larger == NULL:
             raise MemoryError
-        alphabet, alphabet_room = <uint32_t*>larger, 2 * alphabet_room + 1024
+        alphabet, alphabet_room = <uint64_t*>larger, 2 * alphabet_room + 1024
     starts[character] = alphabet_size
+    if len(entries) == 2 and entries[0] & KIND in (GAP, LETTER):
+        plain[character] = entries[0]
     for entry in entries:
         alphabet[alphabet_size] = entry
         alphabet_size += 1
     return 0
 
 
-for _code in range(128):
-    ascii_letters[_code] = _entries(chr(_code))[0] if chr(_code).isalnum() else 0
-
-
-cdef inline uint64_t _mixed(uint64_t x) noexcept:
-    """The last step of SplitMix64."""
-    x = (x ^ x >> 30) * 0xBF58476D1CE4E5B9ULL
-    x = (x ^ x >> 27) * 0x94D049BB133111EBULL
-    return x ^ x >> 31
-
-
 cdef inline uint64_t _extended(uint64_t word, uint64_t entry) noexcept:
-    return ((word << 26 | word >> 38) ^ entry) * ODD
+    """Each character waits for this, so it is one addition. The entries are mixed already."""
+    return 3 * word + entry
 
 
 cdef struct Reader:  # of a str, which the caller keeps alive
@@ -156,37 +155,37 @@ cdef inline void _end_word(Reader* reader) noexcept:
     reader.word, reader.alone = 0, False
 
 
-cdef inline void _read_ascii(Reader* reader, int kind) noexcept:
+cdef inline void _read_plain(Reader* reader, int kind) noexcept:
     """It has no branch on where a word ends, which the CPU could not predict."""
-    cdef Py_ssize_t at = reader.at, count = reader.count, end = min(reader.size, reader.at + STRETCH)
-    cdef uint64_t word = reader.word, entry, gap
-    cdef uint32_t character
+    cdef Py_ssize_t at = reader.at, end = min(reader.size, reader.at + STRETCH)
+    cdef uint64_t word = reader.word, in_word = word != 0, count = reader.count, entry, letter
     cdef void* data = reader.data
     while at < end:
-        character = PyUnicode_READ(kind, data, at)
-        if character >= 128:
+        entry = plain[PyUnicode_READ(kind, data, at)]
+        if entry == 0:
             break
-        entry = ascii_letters[character]
-        gap = entry == 0
+        letter = entry & LETTER
         reader.words[count] = word
-        count += gap & (word != 0)
-        word = _extended(word, entry) & (gap - 1)
+        count += in_word > letter
+        word, in_word = _extended(word, entry) & -letter, letter
         at += 1
     reader.at, reader.count, reader.word = at, count, word
 
 
 cdef int _read_words(Reader* reader) except -1:
     cdef uint32_t character, kind
-    cdef const uint32_t* entry
+    cdef const uint64_t* entry
     while reader.at < reader.size and reader.count < reader.ngram + STRETCH:
         character = PyUnicode_READ(reader.kind, reader.data, reader.at)
-        if character < 128:
+        if plain[character]:
             if reader.alone:
                 _end_word(reader)
-            if reader.kind == 1:
-                _read_ascii(reader, 1)
+            if reader.kind == 1:  # A constant gives each width its own loop.
+                _read_plain(reader, 1)
+            elif reader.kind == 2:
+                _read_plain(reader, 2)
             else:
-                _read_ascii(reader, reader.kind)
+                _read_plain(reader, 4)
             continue
         if starts[character] == 0:
             _learn(character)
