@@ -7,6 +7,7 @@ from itertools import accumulate, count
 from math import sqrt
 from pathlib import Path
 
+import numpy as np
 import pyarrow as pa
 import pyarrow.parquet as pq
 import pytest
@@ -15,7 +16,8 @@ from support.corpus import json_lines, planted, side_rows, survivors, words
 
 import fastmr
 from fastmr import jobs
-from fastmr.jobs import duplicate_buckets, duplicate_check
+from fastmr.cli.main import main
+from fastmr.jobs import duplicate_buckets, duplicate_check, row_blocks
 
 TEXTS, SOURCES = planted(random.Random(1), 300)
 LINES = json_lines(TEXTS)
@@ -135,24 +137,49 @@ def test_a_chain_is_one_cluster_unless_each_removal_is_verified(kept, tmp_path, 
     assert not caplog.text
 
 
-def test_a_hot_bucket_costs_the_shuffle_one_record_for_each_block(kept, tmp_path, monkeypatch):
+def test_a_hot_bucket_costs_the_shuffle_one_row_for_each_block(kept, tmp_path, monkeypatch):
     monkeypatch.setattr(duplicate_buckets, "BLOCK_BYTES", 100 * 14 * 16)
     assert kept([TEXTS[0]] * 1000) == [0]
     rounds = {each["name"]: each["counters"] for each in report(tmp_path / "out-0")["rounds"]}
-    assert rounds["buckets"]["map.output_records"] == 10 * 14
+    assert 10 * 14 * 24 < rounds["buckets"]["shuffle.bytes"] < 11 * 14 * 24
+    assert rounds["edges"]["dedup.edge_bytes"] == 999 * 16
     assert side_rows(tmp_path / "out-0", "clusters")[0]["documents"] == 1000
 
 
-@pytest.mark.parametrize(("bucket", "edges"), [([3], []), ([3, 5, 9], [(3, 3), (5, 3), (9, 3)])])
-def test_a_bucket_too_large_for_a_batch_gives_the_same_edges(bucket, edges):
-    assert sorted(duplicate_buckets.link_bucket(b"", iter(bucket))) == edges
-    assert list(zip(*duplicate_buckets.link_buckets(pa.record_batch({"values": [[1], bucket]})), strict=True)) == edges
+@pytest.mark.parametrize("range_bytes", [100, 1 << 20])
+def test_the_survivors_do_not_depend_on_the_sizes_of_blocks_and_ranges(dedup, write, monkeypatch, range_bytes):
+    monkeypatch.setattr(duplicate_buckets, "BLOCK_BYTES", 500)
+    monkeypatch.setattr(row_blocks, "RANGE_BYTES", range_bytes)
+    assert survivors(dedup(write("a.jsonl", b"".join(LINES * 2)), split_size="30KB", reducers=3)) == EXPECTED
+
+
+@pytest.mark.parametrize("size", [0, 1, 5000])
+@pytest.mark.parametrize("scale", [1, 1 << 42, -1 << 57])
+def test_rows_find_the_first_with_their_key_and_keep_their_order_in_pieces(size, scale):
+    keys = np.random.default_rng(5).integers(0, 60, (size, 2)) * scale
+    rows, seen = np.column_stack([keys, np.arange(size)]), {}
+    assert row_blocks.first_rows(rows).tolist() == [seen.setdefault((a, b), n) for a, b, n in rows.tolist()]
+    for ranges in 1, 256, 100_000:
+        places, pieces = row_blocks.pieces(rows, ranges)
+        own = row_blocks.hashed(rows, 0, ranges)
+        assert places.tolist() == sorted(set(own.tolist())) and places.max(initial=0) < ranges
+        assert pieces.to_pylist() == [rows[own == place].tobytes() for place in places]
 
 
 def test_one_compressed_file_is_split_and_written_compressed(dedup, write):
     output = dedup(write("a.jsonl.gz", gzip.compress(b"".join(LINES))), split_size="20KB")
     assert len(list(output.glob("part-*.jsonl.gz"))) > 3
     assert gzip.decompress(survivors(output)) == EXPECTED
+
+
+def test_output_format_chooses_another_compression(dedup, write, tmp_path):
+    path = write("a.jsonl.gz", gzip.compress(b"".join(LINES)))
+    assert (dedup(path, output_format="jsonl") / "part-00000.jsonl").read_bytes() == EXPECTED
+    quick, small = (survivors(dedup(path, output_format=name)) for name in (None, "jsonl.gz:9"))
+    assert gzip.decompress(small) == EXPECTED and len(small) < len(quick)
+    pq.write_table(pa.table({"text": TEXTS}), path := tmp_path / "a.pq")
+    stored = pq.read_metadata(dedup(path, output_format="parquet.zstd") / "part-00000.parquet")
+    assert (stored.num_rows, stored.row_group(0).column(0).compression) == (len(ORIGINALS), "ZSTD")
 
 
 def test_members_of_an_archive_keep_their_order_and_may_share_a_name(dedup, tmp_path):
@@ -183,7 +210,9 @@ BAD = {
     b'{"body": "x"}\n': "has no field 'text', only 'body'",
     b'{"text": null}\n': "not a string, but None",
     b'{"text": ["x"]}\n': "not a string",
-    b'["text"]\n': "must be a JSON object",
+    b'["text"]\n': "must be a JSON object.*a line of its own",
+    b"[\n": "not one JSON value.*a line of its own",
+    b'{"text": "x"}\r{"text": "y"}\n': "not in CR alone",
     b'{"text": "cut\n': "not one JSON value",
     b'{"text": "\xe9"}\n': "not UTF-8",
     b'{"text": "x", "deep": ' + b"[" * 100_000 + b"\n": "not one JSON value",
@@ -272,6 +301,18 @@ def test_the_command(write, tmp_path):
     assert b"One cluster has" in printed and b"The files that lost most" in printed and b"\x1b" not in printed
     assert "--exact takes no --bands" in refusal("dedup", path, "-o", tmp_path / "other", "--exact", "--bands", 3)
     assert "reads JSON Lines and Parquet" in refusal("dedup", write("a.csv", "text\na"), "-o", tmp_path / "other")
+
+
+@pytest.mark.parametrize("command", ["dedup", "shuffle"])
+def test_the_commands_take_the_flags_that_their_messages_name(write, tmp_path, capsys, command):
+    pq.write_table(pa.table({"text": ["a", "b"]}), path := tmp_path / "000000_0")
+    words = [command, "-o", str(tmp_path / "out"), "--inline", "--quiet", "--no-fsync"]
+    assert main([*words, str(path)]) == 2 and "--input-format parquet" in capsys.readouterr().err
+    assert main([*words, str(path), "--input-format", "parquet", "--output-format", "parquet.gz"]) == 0
+    assert sorted(pq.read_table(tmp_path / "out")["text"].to_pylist()) == ["a", "b"]
+    write("in/README.md", "About")
+    folder = write("in/a.JSONL.gz", gzip.compress(LINES[0])).parent
+    assert main([*words, str(folder), "--overwrite"]) == 2 and "as with '*.JSONL.gz'" in capsys.readouterr().err
 
 
 def test_the_command_reads_standard_input_in_another_encoding(tmp_path):

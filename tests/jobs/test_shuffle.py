@@ -85,9 +85,10 @@ def test_parts_are_about_equal_and_within_their_size(write, shuffled):
 
 def test_json_lines_keep_their_bytes_and_their_compression(write, shuffled):
     rows = [json.dumps({"n": n, "text": "é"}, indent=0).replace("\n", " ").encode() for n in range(50)]
-    ((name, part),) = shuffled(write("in.jsonl.gz", gzip.compress(b"\n\n".join(rows)))).items()
+    ((name, part),) = shuffled(path := write("in.jsonl.gz", gzip.compress(b"\n\n".join(rows)))).items()
     found = gzip.decompress(part).splitlines()
     assert name == "part-00000.jsonl.gz" and found != rows and sorted(found) == sorted(rows)
+    assert shuffled(path, output_format="jsonl") == {"part-00000.jsonl": gzip.decompress(part)}
 
 
 def test_csv_rows_stay_whole_under_their_header(write, shuffled):
@@ -117,11 +118,16 @@ def test_the_command(write, tmp_path, capsys):
     assert "header does not apply" in capsys.readouterr().err
 
 
+def test_a_file_of_one_line_gets_a_warning(write, shuffled, caplog):
+    assert shuffled(write("two.jsonl", "[1]\n[1]\n")) and not caplog.text
+    assert shuffled(write("array.json", "[1, 2, 3]")) and "nothing has moved" in caplog.text
+
+
 def test_what_cannot_be_shuffled_is_refused(write, shuffled):
     assert shuffled(write("empty.txt", "")) == {"part-00000": b""}
     with pytest.raises(fastmr.Error, match="one JSON document"):
         shuffled(write("whole.json", json.dumps([{"a": 1}], indent=2)))
     with pytest.raises(fastmr.UsageError, match="not made of lines"):
         shuffled(write("crawl.warc", "WARC/1.0\r\n"))
-    with pytest.raises(fastmr.UsageError, match="format of its input"):
+    with pytest.raises(fastmr.UsageError, match="format of their input"):
         shuffled(write("in.txt", "a\n"), output_format="csv")

@@ -12,14 +12,10 @@ SHOWN = 5
 
 
 def summary(counters: dict[str, int], output: str) -> Iterator[str]:
-    total, removed, spared, skipped = (
-        counters.get(f"dedup.{name}", 0) for name in ("documents", "removed", "spared", "skipped")
-    )
+    total, removed, spared = (counters.get(f"dedup.{name}", 0) for name in ("documents", "removed", "spared"))
     yield f"Removed {removed:,} of {count(total, 'document')} ({removed / max(total, 1):.1%})."
     if spared:
         yield f"Kept {spared:,} that --verify found too unlike the others of their cluster."
-    if skipped:
-        yield f"Left out {count(skipped, 'bad record')}: see _skipped.jsonl."
     if not removed:
         return
     yield f"{count(counters['dedup.clusters'], 'cluster')}. The largest, with their survivors:"

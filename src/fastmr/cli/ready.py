@@ -10,8 +10,8 @@ import fastmr
 from fastmr import jobs
 from fastmr.cli.dedup_summary import summary
 from fastmr.cli.parser import Parser, spooled
-from fastmr.jobs.documents import by_name
-from fastmr.jobs.file_kinds import table
+from fastmr.jobs.documents import FORMATS, by_name
+from fastmr.jobs.file_kinds import kind_of, table
 
 
 def index(parser: Parser) -> None:
@@ -44,12 +44,17 @@ def dedup(parser: Parser) -> None:
         "--verify", type=float, metavar="S", help="remove a document only if it is this similar to its survivor, as 0.7"
     )
     _add_encoding(parser)
+    _add_formats(parser, "jsonl", "parquet")
     with _parsed(parser, rounds=True, keeps_format=True) as (args, paths, options):
         likeness = _given(args, "ngram", "bands", "rows", "verify")
         if args.exact and likeness:
             parser.error(f"--exact takes no --{next(iter(likeness))}")
-        input = fastmr.JsonLines(paths, encoding=args.encoding) if args.encoding else paths
-        result = jobs.dedup(input, args.output, exact=args.exact, **_given(args, "field"), **likeness, **options)
+        input: Any = paths
+        if args.input_format or args.encoding:
+            kind = args.input_format or kind_of(paths).replace("text", "jsonl")
+            input = by_name(paths, kind, **_given(args, "encoding"))
+        settings = _given(args, "field", "output_format")
+        result = jobs.dedup(input, args.output, exact=args.exact, **settings, **likeness, **options)
     if options.get("progress") is not False:
         print(*summary(result.counters, args.output), sep="\n", file=sys.stderr)
 
@@ -60,9 +65,10 @@ def shuffle(parser: Parser) -> None:
     parser.add_argument("--no-header", dest="header", action="store_false", default=None, help="CSV files have none")
     _add_csv_layout(parser)
     _add_encoding(parser)
+    _add_formats(parser, *FORMATS)
     with _parsed(parser, rounds=True, keeps_format=True) as (args, paths, options):
-        input = by_name(paths, **_given(args, "header", "delimiter", "skip_rows", "encoding"))
-        jobs.shuffle(input, args.output, **_given(args, "seed"), **options)
+        input = by_name(paths, args.input_format, **_given(args, "header", "delimiter", "skip_rows", "encoding"))
+        jobs.shuffle(input, args.output, **_given(args, "seed", "output_format"), **options)
 
 
 def terms(parser: Parser) -> None:
@@ -110,6 +116,15 @@ def join(parser: Parser) -> None:
         settings = _given(args, "delimiter", "skip_rows", "strip", "encoding")
         left, right = (table(path, **settings) if settings else path for path in paths)
         jobs.join(left, right, args.output, **_given(args, "on", "right_on", "how"), **options)
+
+
+def _add_formats(parser: Parser, *kinds: str) -> None:
+    parser.add_argument(
+        "--input-format", choices=kinds, metavar="FORMAT", help=f"{', '.join(kinds)} (default: by the files' names)"
+    )
+    parser.add_argument(
+        "--output-format", metavar="FORMAT", help="the input's with another compression, as jsonl.zst or jsonl.gz:9"
+    )
 
 
 def _add_csv_layout(parser: Parser) -> None:

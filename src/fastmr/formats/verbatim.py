@@ -31,30 +31,47 @@ from fastmr.formats.text import Text
 T = TypeVar("T", bound=FileInput)
 
 
-def verbatim(input: Input, *, check: bool = True) -> tuple[Input, Output]:
+def verbatim(input: Input, *, check: bool = True, output_format: str | None = None) -> tuple[Input, Output]:
     """An input that gives the records of a `Text`, `JsonLines`, `Csv` or `Parquet` as stored, and an output for them.
 
     A line or a CSV row is bytes, and a Parquet row a dict. Emit `(None, record)` to write one. The parts have the
     compression of the first file, and the input's header or schema. Without `check`, `JsonLines` gives every line,
-    blank or broken, for a mapper that parses them itself.
+    blank or broken, for a mapper that parses them itself. `output_format` is the name of the input's own format with
+    another compression, such as "jsonl.zst:9", or "jsonl" for none.
     """
     if type(input) is Parquet:
         from fastmr.formats.parquet.same_schema import SameSchemaOutput
 
-        return input, SameSchemaOutput(copy(input))
+        return input, SameSchemaOutput(copy(input), _compression(output_format, "parquet"))
     if type(input) is Text:
-        return _recast(input, _TextLines), _LinesOutput(copy(input), "")
+        return _recast(input, _TextLines), _LinesOutput(copy(input), "", _compression(output_format, "text"))
     if type(input) is JsonLines and not input._partitions:
-        return _recast(input, _JsonLines if check else _TextLines), _LinesOutput(copy(input), ".jsonl")
+        output = _LinesOutput(copy(input), ".jsonl", _compression(output_format, "jsonl"))
+        return _recast(input, _JsonLines if check else _TextLines), output
     if type(input) is Csv and not (input._partitions or input._conversion.columns):
         rows, (path, header, top, ending) = _recast(input, _CsvRows), _first_top(copy(input))
         rows._first = path, header
         tabs = header is not None and header.dialect.delimiter == "\t"
-        return rows, _LinesOutput(copy(input), ".tsv" if tabs else ".csv", top, ending)
+        return rows, _LinesOutput(
+            copy(input), ".tsv" if tabs else ".csv", _compression(output_format, "csv"), top, ending
+        )
     raise UsageError(
         "Records can be written back as they are only from Parquet, or from Text, JsonLines or Csv without columns= "
         f"and partitions=, unlike {input!r:.200}."
     )
+
+
+def _compression(output_format: str | None, own: str) -> str | None:
+    """None stands for that of the input, and "" for the format's default."""
+    if output_format is None:
+        return None
+    name, _, compression = str(output_format).lower().partition(".")
+    if name != own:
+        raise UsageError(
+            "The records keep the format of their input, so output_format (--output-format) can only choose their "
+            f"compression, as in {own}.zst, and cannot be {output_format!r:.100}."
+        )
+    return compression
 
 
 def _recast(input: FileInput, kind: type[T]) -> T:
@@ -133,9 +150,11 @@ def _first_top(input: Csv) -> tuple[str, Header | None, bytes, bytes]:
 class _LinesOutput(CompressibleOutput):
     """Each part starts with `top`, and each record is followed by `ending`."""
 
-    def __init__(self, input: LineInput, suffix: str, top: bytes = b"", ending: bytes = b"\n") -> None:
+    def __init__(
+        self, input: LineInput, suffix: str, compression: str | None, top: bytes = b"", ending: bytes = b"\n"
+    ) -> None:
         self.suffix, self._top, self._ending = suffix, top, ending
-        super().__init__(_first_codec(input))
+        super().__init__(_first_codec(input) if compression is None else compression or None)
         self._input = copy(input)
         self._input._patterns, self._input._filesystem, self._input._transcode = [], None, None
 

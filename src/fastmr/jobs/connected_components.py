@@ -91,7 +91,6 @@ def small_stars(groups: pa.RecordBatch) -> Any:
 
 LARGE_STAR = fastmr.Job(None, large_star, batch_reducer=large_stars, sort_values=True, name="large-star")
 SMALL_STAR = fastmr.Job(None, small_star, batch_reducer=small_stars, sort_values=True, name="small-star")
-"""It takes (vertex, an earlier neighbour), or (vertex, vertex) for one that has none, and gives input for `stars`."""
 
 
 def stars(pipeline: fastmr.Pipeline, graph: Any) -> fastmr.Result:

@@ -18,6 +18,7 @@ from xxhash import xxh3_64
 import fastmr
 
 TASK_BITS = 42
+ONE_ON_A_LINE = "If the file is one JSON array, put each document on a line of its own, as `jq -c '.[]'` does"
 
 
 @dataclass
@@ -149,10 +150,16 @@ def parsed(line: bytes) -> dict[str, Any]:
         document = json.loads(line.decode("utf-8-sig"))
     except UnicodeError:
         raise bad_record("The line is not UTF-8. Name the file's encoding with --encoding") from None
+    except json.JSONDecodeError as error:
+        cure = f". {ONE_ON_A_LINE}" if error.doc.strip() in ("[", "{") else ""
+        if error.doc[: error.pos].endswith("\r"):
+            cure = ". Lines must end in LF or CRLF, not in CR alone"
+        reason = f"{error.msg}: character {error.pos + 1} of {error.doc[:60]!r}"
+        raise bad_record(f"The line is not one JSON value ({reason}){cure}") from None
     except (ValueError, RecursionError) as error:
         raise bad_record(f"The line is not one JSON value ({error})") from None
     if not isinstance(document, dict):
-        raise bad_record(f"A document must be a JSON object, not {repr(document)[:100]}")
+        raise bad_record(f"A document must be a JSON object, not {repr(document)[:100]}. {ONE_ON_A_LINE}")
     return document
 
 

@@ -1,12 +1,14 @@
 """Puts documents in buckets, and links each to the first of its bucket: n - 1 edges for n documents.
 
-The first pass stores blocks of 16-byte keys. It links the documents that share a key within a block itself, and passes
-on only the first, so a bucket of half the corpus costs the shuffle one record for each block.
+The first pass stores blocks of rows, each a bucket's 16-byte key and a document's number. It links the documents that
+share a key within a block itself, and passes on only the first, so a bucket of half the corpus costs the shuffle one
+row for each block. Rows stay in input order throughout, so the first row of a key is that of its first document.
 """
 
 import pickle
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from dataclasses import dataclass
+from functools import partial
 from typing import Any
 
 import numpy as np
@@ -14,13 +16,17 @@ import pyarrow as pa
 from xxhash import xxh3_128_digest
 
 import fastmr
-from fastmr.jobs.arrays import Numbers, to_numpy
+from fastmr.jobs.arrays import Numbers, to_arrow, to_numpy
+from fastmr.jobs.connected_components import link
 from fastmr.jobs.document_numbers import Pass, encoded, is_blank
+from fastmr.jobs.edge_lists import Edge
+from fastmr.jobs.row_blocks import as_rows, distinct_rows, first_rows, pieces, range_count
 
 KEYS, EDGES, READING = range(3)
-"""The kinds of block that the first pass stores."""
+"""The kinds of block that the rounds store."""
+COLUMNS = {KEYS: 3, EDGES: 2}
 KEY_SIZE = 16
-BLOCK_BYTES = 1 << 20
+BLOCK_BYTES = 512 << 10
 
 Block = tuple[int, bytes]
 
@@ -46,17 +52,10 @@ class Sign(Pass):
         return self.blocks() if len(self.keys) >= BLOCK_BYTES else None
 
     def blocks(self) -> Iterator[Block]:
-        keys, numbers = np.frombuffer(self.keys, np.uint64).reshape(-1, 2), np.array(self.numbers)
-        order = np.argsort(keys[:, 0])
-        keys, documents = keys.take(order, axis=0), np.repeat(np.arange(len(numbers)), self.counts)[order]
+        firsts, edges = linked(np.column_stack([as_rows(self.keys, 2), np.repeat(self.numbers, self.counts)]))
         self.keys, self.counts, self.numbers = bytearray(), [], []
-
-        starts = np.flatnonzero(np.append(True, (keys[1:, 0] != keys[:-1, 0]) | (keys[1:, 1] != keys[:-1, 1])))
-        firsts = np.minimum.reduceat(documents, starts)
-        yield KEYS, keys.take(starts, axis=0).tobytes() + numbers[firsts].tobytes()
-        firsts = np.repeat(firsts, np.diff(starts, append=len(keys)))
-        edges = np.unique((documents << 32 | firsts)[documents != firsts])
-        yield EDGES, numbers[[edges >> 32, edges & 0xFFFFFFFF]].tobytes()
+        yield KEYS, firsts.tobytes()
+        yield edge_block(edges)
 
     def teardown(self) -> Iterator[Block]:
         if self.numbers:
@@ -64,42 +63,59 @@ class Sign(Pass):
         yield READING, pickle.dumps(self.reading())
 
 
-def blocks_of(kind: int, blocks: pa.RecordBatch) -> Iterator[pa.Buffer]:
-    return (blocks["value"][row].as_buffer() for row in np.flatnonzero(to_numpy(blocks["key"]) == kind))
+def linked(rows: Numbers) -> tuple[Numbers, Numbers]:
+    """The first row of each key, and for the others the rows (document, the first with its key)."""
+    firsts, documents = first_rows(rows), rows[:, 2]
+    is_first = firsts == np.arange(len(rows))
+    later = np.flatnonzero(~is_first)
+    return rows.compress(is_first, axis=0), np.column_stack([documents[later], documents[firsts[later]]])
 
 
-def stored_keys(blocks: pa.RecordBatch) -> Iterator[tuple[pa.Array, Numbers]]:
-    """(key, document)"""
-    for block in blocks_of(KEYS, blocks):
-        count = block.size // (KEY_SIZE + 8)
-        keys = pa.Array.from_buffers(pa.binary(KEY_SIZE), count, [None, block])
-        yield keys.cast(pa.binary()), np.frombuffer(block, np.int64, count, KEY_SIZE * count)
+def edge_block(edges: Numbers) -> Block:
+    """Two documents that share several buckets have as many edges. One of them is stored."""
+    fastmr.counter("dedup.edge_bytes").add(len(block := distinct_rows(edges).tobytes()))
+    return EDGES, block
 
 
-def stored_edges(blocks: pa.RecordBatch) -> Iterator[tuple[Numbers, Numbers]]:
-    for block in blocks_of(EDGES, blocks):
-        later, firsts = np.frombuffer(block, np.int64).reshape(2, -1)
-        yield from ((later, firsts), (np.unique(firsts),) * 2)
+def stored_rows(kind: int, blocks: pa.RecordBatch) -> Numbers:
+    own = np.flatnonzero(to_numpy(blocks["key"]) == kind)
+    return as_rows(b"".join(blocks["value"][row].as_buffer() for row in own), COLUMNS[kind])
 
 
-def link_bucket(key: bytes, documents: Iterator[int]) -> Iterator[tuple[int, int]]:
-    first, later = next(documents), None
-    for later in documents:
-        yield later, first
-    if later is not None:
-        yield first, first
+def stored_pieces(kind: int, ranges: int, blocks: pa.RecordBatch) -> tuple[Numbers, pa.Array]:
+    return pieces(stored_rows(kind, blocks), ranges)
 
 
-def link_buckets(buckets: pa.RecordBatch) -> tuple[Numbers, Numbers]:
-    documents, bounds = to_numpy(buckets["values"].values), to_numpy(buckets["values"].offsets)
-    sizes = np.diff(bounds)
-    return documents[np.repeat(sizes > 1, sizes)], np.repeat(documents[bounds[:-1][sizes > 1]], sizes[sizes > 1])
+def link_range(_: int, keys: Iterable[bytes]) -> Iterator[Block]:
+    """It holds each key of the range once, and a bounded number of repeats."""
+    held, limit = bytearray(), 4 * BLOCK_BYTES
+    for piece in keys:
+        if len(held) >= limit:
+            firsts, edges = linked(as_rows(held, COLUMNS[KEYS]))
+            held, limit = bytearray(firsts), firsts.nbytes + 4 * BLOCK_BYTES
+            yield edge_block(edges)
+        held += piece
+    yield edge_block(linked(as_rows(held, COLUMNS[KEYS]))[1])
 
 
-def bucket_edges(pipeline: fastmr.Pipeline, signed: fastmr.Result) -> list[fastmr.Mapped]:
-    """(document, the first of one of its buckets), also for those firsts. A document that is alone has none."""
-    job = fastmr.Job(batch_mapper=stored_keys, reducer=link_bucket, batch_reducer=link_buckets, name="buckets")
-    return [fastmr.Mapped(signed, batch_mapper=stored_edges), fastmr.Mapped(pipeline.step(job, signed), None)]
+def distinct_edges(_: int, edges: Iterable[bytes]) -> Iterator[Block]:
+    """An edge comes once for each band at most, so no range is much larger than the others."""
+    yield edge_block(as_rows(b"".join(edges), COLUMNS[EDGES]))
+
+
+def stored_links(blocks: pa.RecordBatch) -> Iterator[Edge]:
+    yield from link(*map(to_arrow, stored_rows(EDGES, blocks).T))
+
+
+def bucket_graph(pipeline: fastmr.Pipeline, signed: fastmr.Result) -> fastmr.Mapped:
+    """Input for `stars`, which joins each document that is not alone to the first of each of its buckets."""
+    keys = partial(stored_pieces, KEYS, range_count(signed.counters.get("output.bytes", 0)))
+    buckets = pipeline.step(fastmr.Job(batch_mapper=keys, reducer=link_range, name="buckets"), signed)
+    size = sum(each.counters.get("dedup.edge_bytes", 0) for each in (signed, buckets))
+    job = fastmr.Job(
+        batch_mapper=partial(stored_pieces, EDGES, range_count(size)), reducer=distinct_edges, name="edges"
+    )
+    return fastmr.Mapped(pipeline.step(job, [signed, buckets]), batch_mapper=stored_links)
 
 
 def readings(pipeline: fastmr.Pipeline, signed: fastmr.Result) -> Iterator[Any]:

@@ -11,16 +11,18 @@ from functools import partial
 from typing import Any
 
 import fastmr
-from fastmr.jobs.connected_components import SMALL_STAR, stars
+from fastmr.jobs.connected_components import stars
 from fastmr.jobs.document_numbers import Catalogue, LaterPass
 from fastmr.jobs.documents import Documents
-from fastmr.jobs.duplicate_buckets import Sign, bucket_edges, readings
+from fastmr.jobs.duplicate_buckets import Sign, bucket_graph, readings
 from fastmr.jobs.duplicate_check import Shingles, check_cluster
 from fastmr.jobs.duplicate_report import ROWS, Report, report
 from fastmr.jobs.file_kinds import kind_of
 
 LARGE_SHARE, LARGE_COUNT = 0.1, 20
 """A cluster with this share of the documents, and at least so many, gets a warning."""
+QUICK_GZIP = "jsonl.gz:1"
+"""At its usual level, gzip would take several times as long as all the rest."""
 
 
 @dataclass
@@ -54,28 +56,27 @@ def dedup(
     bands: int = 14,
     rows: int = 8,
     verify: float | None = None,
+    output_format: str | None = None,
     **options: Any,
 ) -> fastmr.Result:
     """Write the documents of JSON Lines or Parquet files without their duplicates, going by the text in `field`.
 
     With `exact`, texts match if they are equal. Otherwise they match if `MinHash(ngram, bands, rows)` gives them a
     common bucket. With `verify`, a document is removed only if its similarity to its survivor is at least that.
-    The side outputs `removed`, `clusters` and `files` say what was removed.
+    The side outputs `removed`, `clusters` and `files` say what was removed. `output_format` can choose only another
+    compression, as in "jsonl.zst".
     """
     minhash = fastmr.MinHash(ngram, bands, rows)
     if verify is not None and (exact or not 0 < verify <= 1):
         raise fastmr.UsageError("verify (--verify) takes a similarity above 0 and up to 1, and not with exact.")
-    if "output_format" in options:
-        raise fastmr.UsageError("dedup writes the format of its input, so it takes no output_format.")
-    unnamed = not isinstance(input, fastmr.Input) and kind_of(input) == "text"
-    documents = Documents(fastmr.JsonLines(input) if unnamed else input, check=False)
+    documents = documents_of(input, output_format)
     texts, unit = texts_of(input, documents, field), "row" if documents.kind == "parquet" else "offset"
 
     with fastmr.Pipeline(output, **options) as pipeline:
         signed = pipeline.step(fastmr.Job(Sign(field, None if exact else minhash), name="sign"), texts, reducers=0)
         skipped = signed.counters.get("skipped.records", 0)
         catalogue = fastmr.Broadcast(Catalogue(readings(pipeline, signed), skipped > 0))
-        survivors = stars(pipeline, pipeline.step(SMALL_STAR, bucket_edges(pipeline, signed)))
+        survivors = stars(pipeline, bucket_graph(pipeline, signed))
         del signed
         if verify is not None:
             shingles = Shingles(field, catalogue, pipeline.lookup(survivors), minhash)
@@ -88,6 +89,15 @@ def dedup(
         result = pipeline.finish(job, documents.input, output_format=documents.output, reducers=0)
     warn_of_large_cluster(found, unit, checked=exact or verify is not None)
     return result
+
+
+def documents_of(input: Any, output_format: str | None) -> Documents:
+    if not isinstance(input, fastmr.Input) and kind_of(input) == "text":
+        input = fastmr.JsonLines(input)
+    documents = Documents(input, check=False, output_format=output_format)
+    if output_format is None and documents.output.suffix == ".jsonl.gz":
+        return Documents(input, check=False, output_format=QUICK_GZIP)
+    return documents
 
 
 def texts_of(paths: Any, documents: Documents, field: str) -> Any:

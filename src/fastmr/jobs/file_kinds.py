@@ -9,7 +9,7 @@ from typing import Any
 import fastmr
 
 KINDS = {"csv": "csv", "tsv": "csv", "jsonl": "jsonl", "ndjson": "jsonl", "json": "jsonl", "parquet": "parquet"}
-KINDS |= {"html": "html", "htm": "html", "warc": "warc", "wet": "warc"}
+KINDS |= {"pq": "parquet", "parq": "parquet", "html": "html", "htm": "html", "warc": "warc", "wet": "warc"}
 SUFFIX = re.compile(r"\.(\w+?)(?:\.(?:gz|gzip|bgz|bgzf|bzip2|bz2|xz|zst|zstd|lz4|snappy|deflate))?$")
 ARCHIVES = ("zip", "tar", "tgz", "tbz", "tbz2", "txz", "tzst")
 MEMBERS = 10
@@ -20,8 +20,10 @@ def kind_of(paths: Any) -> str:
     """One of the values of `KINDS`, or "text". All the files must be of one kind."""
     examples = {KINDS.get(_suffix(path), "text"): path for path in _names(paths)}
     if len(examples) > 1:
+        named = next(path for kind, path in examples.items() if kind != "text")
+        pattern = "*" + named[named.lower().rindex("." + _suffix(named)) :]
         raise fastmr.InputError(
-            f"{' and '.join(examples.values())} are different kinds of file. Name one kind, as with '*.csv'."
+            f"{' and '.join(examples.values())} are different kinds of file. Name one kind, as with {pattern!r}."
         )
     return next(iter(examples), "text")
 
@@ -42,11 +44,11 @@ def _suffix(path: str) -> str:
     return found[1] if (found := SUFFIX.search(path.lower())) else ""
 
 
-def table(paths: Any, **csv_settings: Any) -> fastmr.Input:
-    """Rows as dicts: Parquet or JSON Lines if the files are named so, and otherwise CSV. Partition folders count."""
+def table(paths: Any, kind: str | None = None, **csv_settings: Any) -> fastmr.Input:
+    """Rows as dicts: Parquet or JSON Lines if `kind` or the names say so, or else CSV. Partition folders count."""
     if isinstance(paths, fastmr.Input):
         return paths
-    kind = kind_of(paths)
+    kind = kind or kind_of(paths)
     one_file = isinstance(paths, str | os.PathLike) and os.path.isfile(paths)
     partitions = not one_file and any("=" in os.path.dirname(name) for name in _files(paths))
     if kind not in ("parquet", "jsonl"):

@@ -17,7 +17,8 @@ _WRITTEN = {"UNCOMPRESSED": "none", "GZIP": "gzip", "ZSTD": "zstd", "BROTLI": "b
 
 
 class SameSchemaOutput(ParquetOutput):
-    def __init__(self, input: Parquet) -> None:
+    def __init__(self, input: Parquet, compression: str | None) -> None:
+        """Without `compression` it has that of the first file."""
         paths = [file.path for file in input._list()]
         if not paths:
             raise UsageError(f"{input!r} names no file here, so there is no schema to keep.")
@@ -27,9 +28,9 @@ class SameSchemaOutput(ParquetOutput):
         if input._columns:
             fields = (schema.field(name) if name in schema.names else (name, pa.null()) for name in input._columns)
             schema = pa.schema(fields, schema.metadata)
-        codec = _WRITTEN.get(next(filter(None, codecs), ""), "snappy")
+        codec = _WRITTEN.get(next(filter(None, codecs), "")) if compression is None else compression
         types = dict(zip(schema.names, schema.types, strict=True))
-        super().__init__(key=None, value=schema.names, types=types, compression=codec)
+        super().__init__(key=None, value=schema.names, types=types, compression=codec or "snappy")
         self._schema = schema
 
     def _write(self, groups: Iterable[pa.Table], schema: pa.Schema, stream: IO[bytes], size: int | None = None) -> None:
