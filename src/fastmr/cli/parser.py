@@ -3,10 +3,12 @@
 A run flag that is not given stays out of `options()`, so that defaults and checks live in `fastmr.options` alone.
 """
 
+import gc
 import os
 from argparse import SUPPRESS, ArgumentParser, ArgumentTypeError, HelpFormatter, Namespace
 from collections.abc import Collection, Iterator, Sequence
 from contextlib import contextmanager
+from importlib import import_module
 from typing import Any, NoReturn
 
 from fastmr.errors import UsageError
@@ -128,7 +130,8 @@ class Parser(ArgumentParser):
         return self.parse_args(self.argv) if "--" in self.argv else self.parse_intermixed_args(self.argv)
 
     def options(self, args: Namespace) -> dict[str, Any]:
-        """The run flags that were given, as keyword arguments for `Job.run`."""
+        """The run flags that were given, as keyword arguments for `Job.run`, whose engine is then ready."""
+        _import_engine()
         given = {option: getattr(args, option) for option in self._run_options if hasattr(args, option)}
         return {**given, "_command": ["fastmr", *self.command.split(), *self.argv]}
 
@@ -140,6 +143,18 @@ class Parser(ArgumentParser):
         formatter = HelpFormatter(self.prog, width=1000)
         formatter.add_usage(None, own, self._mutually_exclusive_groups, prefix="")
         return f"{formatter.format_help().strip()} [options]"
+
+
+def _import_engine() -> None:
+    """Modules are not garbage, and looking through them again and again would take a tenth of the time."""
+    if gc.isenabled():
+        gc.disable()
+        try:
+            import_module("fastmr.engine")
+        finally:
+            gc.freeze()
+            gc.unfreeze()  # All objects now count as old.
+            gc.enable()
 
 
 @contextmanager

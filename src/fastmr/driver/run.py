@@ -11,7 +11,7 @@ from collections.abc import Iterator
 from contextlib import ExitStack, contextmanager, suppress
 from functools import cached_property
 from tempfile import TemporaryDirectory
-from typing import Any, Self
+from typing import TYPE_CHECKING, Any, Self
 from weakref import WeakValueDictionary
 
 from fastmr.code import bundle, loading
@@ -21,7 +21,6 @@ from fastmr.driver.files import DriverFiles
 from fastmr.driver.fleet import Fleet
 from fastmr.driver.inline import InlineFleet
 from fastmr.driver.listing import DriverListing
-from fastmr.driver.loop import Driver
 from fastmr.driver.plan import JobParts, sources_of
 from fastmr.driver.record import RunRecord
 from fastmr.driver.round import DriverRound, damaged_round
@@ -39,6 +38,9 @@ from fastmr.storage.destination import staged_name
 from fastmr.storage.kept import KeptRounds, is_whole
 from fastmr.wire import messages as wire
 from fastmr.worker import scratch
+
+if TYPE_CHECKING:
+    from fastmr.driver.loop import Driver
 
 MAX_READ_BYTES = 64 << 20
 """Of the pairs that a program has read, which its output keeps so that the finished run can be resumed."""
@@ -223,8 +225,10 @@ class Run:
         self._skipped += round.entry.skipped
         return round
 
-    def _open(self, listing: DriverListing, overwrite: bool) -> Driver:
+    def _open(self, listing: DriverListing, overwrite: bool) -> "Driver":
         """Claim the output, and tell the coordinator what an earlier run left."""
+        from fastmr.driver.loop import Driver  # Only now, while the agents start.
+
         record, options, fleet = self._record, self.options, self._fleet
         record.open(listing.paths(), overwrite)
         header = record.log.header
@@ -257,7 +261,7 @@ class Run:
             # With the traceback of the cause, a post-mortem debugger opens in the user's function.
             raise error.with_traceback(getattr(cause, "__traceback__", None)) from cause
 
-    def _give_up(self, driver: Driver, round: DriverRound, error: BaseException) -> None:
+    def _give_up(self, driver: "Driver", round: DriverRound, error: BaseException) -> None:
         """Finished work is kept unless the code or the input is at fault. Map output, being large, is kept only where
         a resumed run is likely to follow: when a scheduler ends the run, or the hosts that it needs have gone."""
         commits, cause = self._record.log, driver.abort and driver.abort.failure.cause

@@ -3,7 +3,6 @@
 import os
 import shutil
 from contextlib import suppress
-from hashlib import sha256
 
 from fastmr.status.report import Round
 from fastmr.storage import locks
@@ -13,6 +12,8 @@ class KeptRounds:
     """Held from construction until `close`. Rounds hold pickles, so the folder is private."""
 
     def __init__(self, scratch: str, output: str) -> None:
+        from hashlib import sha256  # It loads OpenSSL, which a single job can do without.
+
         digest = sha256(os.fsencode(f"{os.getuid()} {output}")).hexdigest()[:16]
         self.folder = os.path.join(scratch, f"fastmr-rounds-{digest}")
         refusal = f"Another pipeline is writing to {output}. Wait for it, or choose another output."
