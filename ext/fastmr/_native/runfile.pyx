@@ -11,9 +11,8 @@ blocks are read by themselves, in each block.
 """
 
 cimport cython
-from cpython.buffer cimport PyBUF_READ
+from cpython.buffer cimport PyBuffer_FillInfo
 from cpython.exc cimport PyErr_CheckSignals
-from cpython.memoryview cimport PyMemoryView_FromMemory
 from libc.errno cimport EINTR, errno
 from libc.stdint cimport int64_t, uint8_t, uint32_t, uint64_t
 from libc.stdlib cimport free
@@ -63,8 +62,22 @@ cdef bytes MAGIC = b"fastmr" + (<object>VERSION).to_bytes(2, "little")
 BLOCK_BYTES = BLOCK_SIZE
 
 
+@cython.final
+@cython.freelist(2)
+cdef class _Lent:
+    """Lends bytes to a call. A memoryview takes longer to make than a small block takes to hash."""
+
+    cdef const uint8_t* data
+    cdef size_t size
+
+    def __getbuffer__(self, Py_buffer* view, int flags):
+        PyBuffer_FillInfo(view, self, <void*>self.data, self.size, True, flags)
+
+
 cdef uint64_t _checksum(const uint8_t* data, size_t size, uint64_t sequence, bint last) except? 0:
-    return xxh3_64_intdigest(PyMemoryView_FromMemory(<char*>data, size, PyBUF_READ), sequence << 1 | last)
+    cdef _Lent lent = _Lent.__new__(_Lent)
+    lent.data, lent.size = data, size
+    return xxh3_64_intdigest(lent, sequence << 1 | last)
 
 
 cdef bint is_whole_segment(const uint8_t* data, size_t size) except -1:

@@ -105,14 +105,14 @@ cdef class SortBuffer:
         return [places[i] for i in range(self.partitioner.count)]
 
     cdef size_t first_from(self, bytes key, size_t low) noexcept:
-        """Looks near `low` first, in steps that double."""
+        """Looks at the entries next to `low` first, and then in steps that grow."""
         cdef Record record
-        cdef size_t middle, step = 1, high = self.count
+        cdef size_t middle, first = low, high = self.count
         while low < high:
-            middle = min(low + step, (low + high) // 2)
+            middle = min(low + (low - first) // 8, (low + high) // 2)
             read_record(self.arena.data + self.ordered[middle].offset, &record)
             if compare(record.key, record.key_size, bytes_data(key), bytes_size(key)) < 0:
-                low, step = middle + 1, 2 * step
+                low = middle + 1
             else:
                 high = middle
         return low
@@ -136,7 +136,7 @@ cdef class SortBuffer:
         cdef Record record, repeat
         cdef size_t size, count, i = start
         while i < end:
-            if i + AHEAD < end:
+            if i + AHEAD < self.count:
                 ahead = arena + entries[i + AHEAD].offset
                 prefetch_far(ahead)
                 prefetch_far(ahead + 64)

@@ -107,12 +107,23 @@ class LoadedProgram:
             stack.enter_context(publishing.published(named))
             if named and self._contents.has_children:
                 stack.enter_context(publishing.main_file(_CHILD.format(self._program, self._run.folder)))
-            stored = ValuePickler(scope, self._class_pickles, stored=True)
-            stack.callback(pairs.pickler.reset, pairs.pickler.set(stored.dumps))
+            stored = self._dumps(scope, stored=True)
+            stack.callback(pairs.pickler.reset, pairs.pickler.set(stored))
             format = program.output.output if isinstance(program.output, Divided) else program.output
             # With no reducer, values pass from the maps into stored pairs as they are.
             passed_on = program.reducer is None and isinstance(format, PairsOutput)
-            yield program, (stored if passed_on else ValuePickler(scope, self._class_pickles, stored=False)).dumps
+            yield program, stored if passed_on else self._dumps(scope, stored=False)
+
+    def _dumps(self, scope: definitions.Scope, *, stored: bool) -> Callable[[Any], bytes]:
+        """Most tasks pickle no value, so the pickler is made for the first."""
+        pickler = None
+
+        def dumps(value: Any) -> bytes:
+            nonlocal pickler
+            pickler = pickler or ValuePickler(scope, self._class_pickles, stored=stored)
+            return pickler.dumps(value)
+
+        return dumps
 
     def for_child(self) -> dict[str, Any]:
         """Load a copy for good, and give the names that belong in `__main__`."""

@@ -15,6 +15,7 @@ from fastmr.driver.link import AgentLink, LinkEvent
 from fastmr.errors import UsageError
 from fastmr.spec import Task
 from fastmr.task.attempt import Attempt
+from fastmr.task.isolation import random_streams_kept
 from fastmr.wire import messages as wire
 from fastmr.worker import scratch
 from fastmr.worker.environment import RoundEnv, SlotAttemptEnv
@@ -128,7 +129,8 @@ class _InlineSlot:
         attempt = Attempt(self._round[1].program, order.task, env)
         self.running = order.task, attempt
         try:
-            outcome = env.outcome(attempt.run())
+            with random_streams_kept():
+                outcome = env.outcome(attempt.run())
         finally:
             self.running = None
         self.error = attempt.error

@@ -11,7 +11,7 @@ import sys
 import time
 import warnings
 from collections.abc import Iterator, Sequence
-from contextlib import ExitStack, contextmanager, suppress
+from contextlib import contextmanager, suppress
 from importlib.machinery import ModuleSpec, PathFinder
 from types import ModuleType
 from typing import Any
@@ -21,22 +21,36 @@ _NUMPY = "numpy.random"
 
 @contextmanager
 def isolated(seed: int) -> Iterator[None]:
-    with ExitStack() as stack:
-        with suppress(OSError):  # The folder has been removed.
-            stack.callback(_return_to, os.getcwd())
-        stack.callback(_restore_environment, os.environ._data.copy())  # type: ignore[attr-defined]
-        stack.callback(locale.setlocale, locale.LC_ALL, locale.setlocale(locale.LC_ALL))
-        stack.callback(gc.enable if gc.isenabled() else gc.disable)
-        for name in "stdin", "stdout", "stderr":
-            stack.callback(setattr, sys, name, getattr(sys, name))
-        stack.enter_context(_undone_unless_imported())
-        stack.enter_context(_seeded(seed))
+    folder = ""
+    with suppress(OSError):  # It has been removed.
+        folder = os.getcwd()
+    environment = os.environ._data.copy()  # type: ignore[attr-defined]
+    language, collects, streams = locale.setlocale(locale.LC_ALL), gc.isenabled(), (sys.stdin, sys.stdout, sys.stderr)
+    try:
+        with _undone_unless_imported(), _seeded(seed):
+            yield
+    finally:
+        sys.stdin, sys.stdout, sys.stderr = streams
+        (gc.enable if collects else gc.disable)()
+        _restore_environment(environment)
+        with suppress(OSError):
+            os.chdir(folder)
+        locale.setlocale(locale.LC_ALL, language)
+
+
+@contextmanager
+def random_streams_kept() -> Iterator[None]:
+    """For a task that runs in the driver's process. In a slot, nothing but the next task draws from them."""
+    state, numpy = random.getstate(), sys.modules.get(_NUMPY)
+    numpy_state = numpy and numpy.get_state(legacy=False)
+    try:
         yield
-
-
-def _return_to(folder: str) -> None:
-    with suppress(OSError):
-        os.chdir(folder)
+    finally:
+        random.setstate(state)
+        if numpy:
+            numpy.set_state(numpy_state)
+        elif imported := sys.modules.get(_NUMPY):  # The driver's numbers must not follow from the task's.
+            imported.seed()
 
 
 def _restore_environment(before: dict[bytes, bytes]) -> None:
@@ -65,16 +79,16 @@ def _undone_unless_imported() -> Iterator[None]:
 
 @contextmanager
 def _seeded(seed: int) -> Iterator[None]:
-    with ExitStack() as stack:
-        stack.callback(random.setstate, random.getstate())
-        random.seed(seed)
-        if numpy := sys.modules.get(_NUMPY):
-            stack.callback(numpy.set_state, numpy.get_state(legacy=False))
-            _seed_numpy(numpy, seed)
-        else:
-            sys.meta_path.insert(0, finder := _SeedOnImport(seed))
-            stack.callback(finder.remove)
+    random.seed(seed)
+    if numpy := sys.modules.get(_NUMPY):
+        _seed_numpy(numpy, seed)
         yield
+        return
+    sys.meta_path.insert(0, finder := _SeedOnImport(seed))
+    try:
+        yield
+    finally:
+        sys.meta_path.remove(finder)
 
 
 def _seed_numpy(module: Any, seed: int) -> None:
@@ -99,8 +113,3 @@ class _SeedOnImport:
 
             spec.loader.exec_module = execute_and_seed  # type: ignore[method-assign]
         return spec
-
-    def remove(self) -> None:
-        sys.meta_path.remove(self)
-        if numpy := sys.modules.get(_NUMPY):  # The driver's numbers must not follow from an inline task's.
-            numpy.seed()

@@ -35,6 +35,8 @@ class Assign(Message):
     """Reduce: each map whose output is on this host, in order, with its file."""
     same_local: bool = False
     """`local` is left out, being what this slot was last sent. Else the messages would grow as M x R."""
+    same_boundaries: bool = False
+    """Likewise for `task.boundaries`."""
     fetched: list[Segment] = field(default_factory=list)
 
 

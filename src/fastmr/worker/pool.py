@@ -30,6 +30,7 @@ class Slot:
         """Its attempt. A slot that was killed keeps it until the process has gone."""
         self._loaded: Load | None = None
         self._local: list[tuple[int, str]] = []
+        self._boundaries: list[bytes] = []
         self._socket, far = socket.socketpair()
         lifeline, self._lifeline = os.pipe()
         self._printed = Printed()
@@ -68,8 +69,13 @@ class Slot:
         if self._loaded is not load:
             self._loaded = load
             self.send(load)
-        self.send(structs.replace(order, local=[], same_local=True) if order.local is self._local else order)
-        self._local = order.local
+        local, boundaries = order.local, order.task.boundaries
+        if local is self._local:
+            order = structs.replace(order, local=[], same_local=True)
+        if boundaries is self._boundaries:
+            order = structs.replace(order, task=structs.replace(order.task, boundaries=[]), same_boundaries=True)
+        self._local, self._boundaries = local, boundaries
+        self.send(order)
 
     def send(self, message: object) -> None:
         # A process that is stopped must not stop the agent, so one that does not read is given up.

@@ -22,8 +22,10 @@ class Printed:
         self._texts = {fd: PrintedText() for fd in self.near}
         self._open = set(self.near)
         self._lock = threading.Lock()
+        self._readable = select.poll()
         for fd in self.near:
             os.set_blocking(fd, False)
+            self._readable.register(fd, select.POLLIN)
 
     def listen(self) -> None:
         """Read until the last process that holds the pipes has gone, and then close them."""
@@ -32,17 +34,21 @@ class Printed:
     def take(self) -> list[str]:
         """What each stream has had since the last call."""
         with self._lock:
-            for fd in self._open:
-                self._read(fd)
+            if not self._has_any():
+                return ["", ""]
             texts, self._texts = self._texts, {fd: PrintedText() for fd in self.near}
             return [text.text() for text in texts.values()]
 
     def news(self) -> list[str]:
         """What each stream has had since the last call of either method. `take` gives it again."""
         with self._lock:
-            for fd in self._open:
-                self._read(fd)
-            return [text.news() for text in self._texts.values()]
+            return [text.news() for text in self._texts.values()] if self._has_any() else ["", ""]
+
+    def _has_any(self) -> bool:
+        """Empty the pipes. Most attempts print nothing."""
+        for fd, _ in self._readable.poll(0):
+            self._read(fd)
+        return any(text.size for text in self._texts.values())
 
     def _listen(self) -> None:
         poll = select.poll()
@@ -53,6 +59,7 @@ class Printed:
                 with self._lock:
                     if not self._read(fd):
                         poll.unregister(fd)
+                        self._readable.unregister(fd)
                         self._open.remove(fd)
                         os.close(fd)
 
@@ -73,13 +80,17 @@ class PrintedText:
         self._left_out = self._seen = 0
         self._decoder = codecs.getincrementaldecoder("utf-8")("replace")
 
+    @property
+    def size(self) -> int:
+        return len(self._data) + self._left_out
+
     def add(self, data: bytes) -> None:
         self._data += data
         if len(self._data) > 2 * MAX_PRINTED:
             self._shorten()
 
     def news(self) -> str:
-        total = len(self._data) + self._left_out
+        total = self.size
         unseen, self._seen = total - self._seen, total
         given = unseen if total <= MAX_PRINTED else min(unseen, _LATE_NEWS)
         return _gap(unseen - given) + self._decoder.decode(self._data[len(self._data) - given :])

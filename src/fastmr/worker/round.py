@@ -309,7 +309,10 @@ class AgentRound:
             if work.run.task.kind == "reduce" and not work.whole:
                 self.fetcher.done_with(work.run.task.index)
         if not keep:
-            self._services.later(disposal.remove, work.folder)
+            try:
+                os.rmdir(work.folder)  # Most are empty, and not worth waking another thread for.
+            except OSError:
+                self._services.later(disposal.remove, work.folder)
 
 
 def upload(services: AgentServices, serial: int, name: bytes, path: bytes, sent: Callable[[int], bool]) -> None:

@@ -18,8 +18,8 @@ from typing import TextIO
 
 from msgspec import msgpack, structs
 
-from fastmr.provision import importing
 from fastmr.formats import hooks
+from fastmr.provision import importing
 from fastmr.spec import Failed
 from fastmr.task.attempt import Attempt
 from fastmr.wire.channel import Channel
@@ -64,6 +64,7 @@ class _Slot:
         self._asking = threading.Lock()
         self._running: tuple[int, Attempt] | None = None
         self._local: list[tuple[int, str]] = []
+        self._boundaries: list[bytes] = []
         self._streams = _open_streams()
         os.umask(umask := os.umask(0o077))
         self._umask = umask
@@ -82,6 +83,7 @@ class _Slot:
 
     def _run(self, round: RoundEnv, order: Assign) -> None:
         self._local = order.local = self._local if order.same_local else order.local
+        self._boundaries = order.task.boundaries = self._boundaries if order.same_boundaries else order.task.boundaries
         env = SlotAttemptEnv(round, order, self._cell, self._ask)
         attempt = Attempt(round.program, order.task, env)
         self._running = order.serial, attempt
