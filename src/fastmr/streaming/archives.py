@@ -13,11 +13,13 @@ import zipfile
 import zlib
 from collections.abc import Callable, Iterator
 from functools import partial
-from typing import IO, Any, Literal, NamedTuple
+from typing import IO, Any, Literal, NamedTuple, cast
 
 from fastmr.errors import UsageError
 
 _LONGEST_TARGET = 4096
+_DAMAGE = tarfile.TarError, zipfile.BadZipFile, EOFError, zlib.error, lzma.LZMAError, NotImplementedError, OSError
+"""The OSErrors of gzip and bzip2 have no errno."""
 
 
 class _Member(NamedTuple):
@@ -29,7 +31,13 @@ class _Member(NamedTuple):
 
 def check(archive: str) -> None:
     """Raise if `unpack` would."""
-    _walk(archive, lambda *_: None)
+
+    def read(member: _Member, name: str) -> None:
+        if member.kind == "file":
+            with member.open() as content:
+                _read_to_end(content)
+
+    _walk(archive, read)
 
 
 def unpack(archive: str, folder: str) -> None:
@@ -60,7 +68,9 @@ def _walk(archive: str, visit: Callable[[_Member, str], None]) -> None:
             if problem := _problem(member, kinds):
                 raise UsageError(f"The archive {archive} cannot be unpacked: its member {member.name!r} {problem}.")
             visit(member, "/".join(_steps(member.name)))
-    except (tarfile.TarError, zipfile.BadZipFile, EOFError, zlib.error, lzma.LZMAError, NotImplementedError) as error:
+    except _DAMAGE as error:
+        if getattr(error, "errno", None):
+            raise
         reason = str(error).partition(":\n")[0]
         raise UsageError(f"The archive {archive} is damaged, or is neither zip nor tar: {reason}.") from None
 
@@ -114,3 +124,14 @@ def _tar_members(archive: str) -> Iterator[_Member]:
             kinds = {"file": info.isreg(), "folder": info.isdir(), "link": info.issym(), "hard link": info.islnk()}
             kind: Any = next(filter(kinds.get, kinds), "other")
             yield _Member(info.name, kind, partial(members.extractfile, info), info.linkname)
+        # `tarfile` takes a damaged header for the end, and stops short of the compression's checksum.
+        stream = cast(IO[bytes], members.fileobj)
+        stream.seek(members.offset)
+        if any(stream.read(tarfile.BLOCKSIZE)):
+            raise tarfile.ReadError("a member's header cannot be read")
+        _read_to_end(stream)
+
+
+def _read_to_end(stream: IO[bytes]) -> None:
+    while stream.read(1 << 20):
+        pass
