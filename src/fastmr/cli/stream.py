@@ -54,8 +54,7 @@ def stream(parser: Parser) -> int:
             result = job.job.run(inputs, flags.output, files=gathered.side_files(folder), **job.options)
     except (JobError, OutputExists) as error:
         failed = isinstance(error, JobError)
-        hints = [f"{name} was not shipped. If a program needs it, add -files {name}." for name in job.unshipped]
-        _say("\n".join([str(error), *getattr(error, "__notes__", ()), *dict.fromkeys(hints if failed else ())]))
+        _say("\n".join([str(error), *getattr(error, "__notes__", ()), *dict.fromkeys(job.hints if failed else ())]))
         return 1 if failed else 4
     _show_counters(result.counters, quiet=options.get("progress") is False)
     return 0
@@ -63,20 +62,19 @@ def stream(parser: Parser) -> int:
 
 def _add_flags(parser: Parser) -> None:
     def add(name: str, *older: str, **settings: Any) -> None:
-        # Hadoop takes one dash or two.
-        parser.add_argument(f"-{name}", *older, **settings)
+        parser.add_argument(f"-{name}", **settings)
         settings["help"] = SUPPRESS
-        parser.add_argument(f"--{name}", **settings)
+        parser.add_argument(f"--{name}", *older, **settings)  # Hadoop takes one dash or two.
 
     several: dict[str, Any] = {"action": "extend", "nargs": "+", "default": []}
     repeated: dict[str, Any] = {"action": "append", "default": []}
     add("input", metavar="PATH", help="file, folder, glob or URL (repeatable)", **several)
-    add("output", "-o", metavar="OUT", help="the output folder")
+    add("output", metavar="OUT", help="the output folder")
     add("mapper", metavar="CMD", help="a program and its arguments; there is no shell")
     add("combiner", metavar="CMD", help="run once on each map's sorted output")
     add("reducer", metavar="CMD", help="also `aggregate`, or NONE for map only (default: the identity)")
     parser.add_argument("-D", "-jobconf", dest="set", metavar="NAME=VALUE", help="set a property", **repeated)
-    add("conf", metavar="XML", help="set the properties in this file", **repeated)
+    add("conf", "-additionalconfspec", metavar="XML", help="set the properties in this file", **repeated)
     add("files", "-cacheFile", dest="listed_files", metavar="PATH[#NAME],...", help="ship these", **several)
     add("file", metavar="PATH", help="ship one file", **several)
     add("archives", "-cacheArchive", metavar="PATH[#NAME],...", help="ship and unpack these", **several)
@@ -84,7 +82,8 @@ def _add_flags(parser: Parser) -> None:
     add("lazyOutput", action="store_true", help="write no empty parts")
     for name, (_, metavar, text) in _AS_PROPERTIES.items():
         add(name, metavar=metavar, help=text)
-    for name in (*_NEED_JAVA, *_IGNORED, "fs"):
+    add("fs", "-dfs", help=SUPPRESS)
+    for name in (*_NEED_JAVA, *_IGNORED):
         add(name, help=SUPPRESS)
     for name in _IGNORED_SWITCHES:
         add(name, action="store_true", help=SUPPRESS)

@@ -21,7 +21,8 @@ from fastmr.streaming.shipping import Gathered
 from fastmr.streaming.tasks import Cut, Mapper, Reducer, Setting
 
 _WORD = re.compile(r"""'([^']*)'?|"([^"]*)"?|([^ '"]+)""")
-_CLASS = re.compile(r"([a-z_]\w*\.){2,}[A-Z][\w$]*|[a-z_]\w*\.[A-Z][a-z][\w$]{2,}")
+_CLASS = re.compile(r"([a-z_]\w*\.){2,}[A-Z][\w$]*|[a-z_]\w*\.[A-Z][a-z][\w$]+")
+_OPERATORS = "|", "||", "&&", ";", "<", ">", ">>"
 _LEAST_WRITTEN = "stream.minRecWrittenToEnableSkip_"
 
 
@@ -57,8 +58,8 @@ class StreamJob:
         self._flags, self._properties, self._gathered, self._given = flags, properties, gathered, options
         self.ignored: list[str] = []
         """The properties and options that have no effect."""
-        self.unshipped: list[str] = []
-        """The words of commands that name a file here, which the programs will not find."""
+        self.hints: list[str] = []
+        """What is likely to be wrong with the commands, should the job fail."""
         self._refuse_other_formats()
         reducers = options.get("reducers", properties.number("mapreduce.job.reduces", 1))
         self._reducers = 0 if flags.reducer == "NONE" else reducers
@@ -175,12 +176,15 @@ class StreamJob:
         if len(words) == 1 and _CLASS.fullmatch(program) and program not in shipped and not os.path.exists(program):
             _known_class(program, role, [identity])
             return None
-        if os.sep in program and os.path.normpath(program).split(os.sep)[0] not in shipped:
+        if os.sep in program and not self._is_shipped(program):
             names = [name for name, path in shipped.items() if os.path.realpath(path) == os.path.realpath(program)]
             words[0] = names[0] if names else program
         self._check_program(role, words[0])
-        relative = (word for word in words if not os.path.isabs(word) and os.path.isfile(word))
-        self.unshipped += [word for word in relative if os.path.normpath(word).split(os.sep)[0] not in shipped]
+        for word in words:
+            if not os.path.isabs(word) and os.path.isfile(word) and not self._is_shipped(word):
+                self.hints.append(f"{word} was not shipped. If a program needs it, add -files {word}.")
+        if any(unquoted in _OPERATORS for *_, unquoted in _WORD.findall(command)):
+            self.hints.append(f"No shell runs the {role}. For a pipeline, write -{role} \"sh -c '... | ...'\".")
         return Launch(
             words,
             command,
@@ -191,9 +195,12 @@ class StreamJob:
             reporter_prefix=self._properties.text("stream.stderr.reporter.prefix", "reporter:"),
         )
 
+    def _is_shipped(self, path: str) -> bool:
+        return os.path.normpath(path).split(os.sep)[0] in self._gathered.paths
+
     def _check_program(self, role: str, program: str) -> None:
         """Only where this machine is the one host is it known what is installed."""
-        if os.path.normpath(program).split(os.sep)[0] in self._gathered.paths:
+        if self._is_shipped(program):
             return
         if os.sep not in program or os.path.isabs(program):
             places = os.pathsep.join(os.get_exec_path({**os.environ, **self._flags.environment}))
