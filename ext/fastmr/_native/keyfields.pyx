@@ -9,7 +9,7 @@ wanted, and moves the true key into the value, from where `Restoring` takes it b
 
 cimport cython
 from cpython.mem cimport PyMem_Calloc, PyMem_Free
-from libc.stdint cimport INT32_MAX, int8_t, int64_t, uint8_t, uint32_t, uint64_t
+from libc.stdint cimport INT32_MAX, int8_t, int16_t, int64_t, uint8_t, uint32_t, uint64_t
 from libc.stdlib cimport free
 
 from fastmr._native.buffer cimport (
@@ -50,12 +50,37 @@ cdef enum:
 
 cdef uint32_t TO_THE_8TH = pow(<object>31, 8, <object>1 << 32)
 cdef uint32_t EIGHT_OFFSETS = sum([128 * (<object>31) ** n for n in range(8)]) & 0xFFFFFFFF
+cdef uint32_t TO_THE_32ND = pow(<object>31, 32, <object>1 << 32)
+cdef int16_t[32] LOW_HALVES, HIGH_HALVES  # of the powers of 31, from the 31st down
+
+
+cdef void _halve_powers() noexcept:
+    cdef uint32_t power = 1
+    cdef int i
+    for i in range(31, -1, -1):
+        LOW_HALVES[i] = <int16_t>power
+        HIGH_HALVES[i] = <int16_t>((power - <uint32_t>LOW_HALVES[i]) >> 16)
+        power *= 31
+
+
+_halve_powers()
 
 
 cdef inline uint32_t _hash(uint32_t state, const uint8_t* data, int64_t size) noexcept:
-    """`state = 31 * state + byte` for each signed byte. Eight at a time are raised by 128, and summed in lanes."""
+    """`state = 31 * state + byte` for each signed byte.
+
+    For 32 at a time that is two sums of 16-bit products, which compilers turn into vector code. Of the rest, eight at a
+    time are raised by 128, and summed in the lanes of a word.
+    """
     cdef uint64_t lanes
-    cdef int64_t i
+    cdef int low, high, i
+    while size >= 32:
+        low = high = 0
+        for i in range(32):
+            low += <int8_t>data[i] * LOW_HALVES[i]
+            high += <int8_t>data[i] * HIGH_HALVES[i]
+        state = state * TO_THE_32ND + <uint32_t>low + (<uint32_t>high << 16)
+        data, size = data + 32, size - 32
     while size >= 8:
         lanes = load64(data) ^ 0x8080808080808080ULL
         lanes = (lanes & 0x00FF00FF00FF00FFULL) * 31 + (lanes >> 8 & 0x00FF00FF00FF00FFULL)

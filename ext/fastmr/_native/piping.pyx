@@ -4,7 +4,8 @@ A block holds whole lines, each with its LF.
 """
 
 cimport cython
-from cpython.buffer cimport PyBUF_SIMPLE, PyBuffer_Release, PyObject_GetBuffer
+from cpython.buffer cimport PyBUF_READ, PyBUF_SIMPLE, PyBuffer_Release, PyObject_GetBuffer
+from cpython.memoryview cimport PyMemoryView_FromMemory
 from libc.stdint cimport uint8_t
 from libc.stdlib cimport free
 from libc.string cimport memchr, memcpy
@@ -37,7 +38,7 @@ cdef extern from "string.h":
 cdef enum:
     LF = 10
     CR = 13
-    BLOCK = 128 * 1024
+    BLOCK = 240 * 1024  # with the line that passes it, most likely fits a pipe
 
 cdef uint8_t[128] NONE  # encoded, with room to be read past
 NONE[0] = VALUE_NONE
@@ -108,7 +109,7 @@ def record_blocks(LineRecords lines not None):
 
 
 def hadoop_blocks(LineRecords lines not None, bint cr_ends_line):
-    """The lines as Hadoop reads them: without the file's byte-order mark."""
+    """The lines as Hadoop reads them: without the file's byte-order mark. A block is valid until the next."""
     cdef const uint8_t* data
     cdef size_t size
     cdef bytes block
@@ -118,9 +119,13 @@ def hadoop_blocks(LineRecords lines not None, bint cr_ends_line):
             data, size = data + 3, size - 3
             if lines.blocks.size == 3:
                 continue
-        block = _with_lf_alone(data, size) if cr_ends_line else new_bytes(data, size)
-        lines.records += count_newlines(bytes_data(block), bytes_size(block))
-        yield block
+        if cr_ends_line and memchr(data, CR, size) != NULL:
+            block = _with_lf_alone(data, size)
+            lines.records += count_newlines(bytes_data(block), bytes_size(block))
+            yield block
+        else:
+            lines.records += count_newlines(data, size)
+            yield PyMemoryView_FromMemory(<char*>data, size, PyBUF_READ)
 
 
 @cython.final
@@ -132,6 +137,7 @@ cdef class Cutter:
     """
 
     cdef Sink sink
+    cdef PairWriter writer  # the sink, if the parts need no encoding for it
     cdef bytes separator
     cdef Py_ssize_t fields
     cdef bint text, cr_ends_line
@@ -144,6 +150,7 @@ cdef class Cutter:
             raise ValueError("a line is cut at a separator that is not empty, after one field or more")
         self.sink, self.separator, self.fields = sink, separator, fields
         self.text, self.cr_ends_line = text, cr_ends_line and not text
+        self.writer = sink if type(sink) is PairWriter and not text else None
 
     def __dealloc__(self):
         free(self.value.data)
@@ -172,7 +179,9 @@ cdef class Cutter:
             end = <const uint8_t*>memchr(at, LF, limit - at)
             cut = self.find(at, end)
             rest = end if cut == end else cut + bytes_size(self.separator)
-            if escapes:
+            if self.writer is not None:
+                self.writer.write_line(at, cut - at, rest, end - rest)
+            elif escapes:
                 value = None if cut == end else new_str(rest, end - rest, "surrogateescape")
                 self.sink.add(new_str(at, cut - at, "surrogateescape"), value)
             elif self.text and cut == end:

@@ -6,12 +6,10 @@ so what it leaves unread can be measured, however little that is.
 
 import errno
 import fcntl
-import marshal
 import os
 import select
 import shutil
 import signal
-import subprocess
 import sys
 import termios
 import time
@@ -21,7 +19,7 @@ from typing import NamedTuple, NoReturn, Self
 
 from fastmr.errors import JobError
 from fastmr.formats.files import MAX_RECORD_SIZE
-from fastmr.streaming import keeper
+from fastmr.streaming.keepers import Keeper
 from fastmr.streaming.stderr import Stderr
 from fastmr.task.context import context, counter
 
@@ -30,7 +28,7 @@ UNREAD, CUT_OFF = "stream.unread_bytes", "stream.cut_off_processes"
 
 MOST_UNREAD = 128 << 10
 """As much as Hadoop's buffer takes without the task noticing that the program has gone."""
-_PIPE_SIZE = 256 << 10
+_PIPE_SIZE = 512 << 10
 _LITTLE = 32 << 10
 _POLL_MILLISECONDS = 100
 _IDLE_SECONDS = 2.0
@@ -65,9 +63,9 @@ class Child:
         self._poll = select.poll()
         self._open: set[int] = set()
         self._status: int | None = None
-        self._ended = False
+        self._kept = self._ended = False
         self._pid = self._unread = self._waiting = 0
-        self._silent = 0.0
+        self._silent = self._idle_from = 0.0
         self._left: dict[int, int] = {}
 
     def __enter__(self) -> Self:
@@ -106,10 +104,11 @@ class Child:
 
     # Starting and ending.
 
-    def _pipe(self) -> tuple[int, int]:
+    def _pipe(self, size: int = 0) -> tuple[int, int]:
         self._open.update(ends := os.pipe())
         with suppress(AttributeError, OSError):  # Only Linux can, and only within the user's allowance.
-            fcntl.fcntl(ends[0], fcntl.F_SETPIPE_SZ, _PIPE_SIZE)
+            if size:
+                fcntl.fcntl(ends[0], fcntl.F_SETPIPE_SZ, size)
         return ends
 
     def _shut(self, *fds: int) -> None:
@@ -126,48 +125,35 @@ class Child:
         path = name if os.sep in name else shutil.which(name, path=places)
         if path is None:
             self._refuse(errno.ENOENT, name)
-        self._input, self._stdin = self._pipe()
-        (self._stdout, stdout), (self._errors, errors) = self._pipe(), self._pipe()
-        (orders, self._orders), (self._reports, reports) = os.pipe(), os.pipe()
-        self._open |= {orders, self._orders, self._reports, reports}
-        self._keeper = subprocess.Popen(
-            [sys.executable, "-I", "-S", keeper.__file__, str(orders), str(reports)],
-            stdin=self._input,
-            stdout=stdout,
-            stderr=errors,
-            pass_fds=(orders, reports),
-            cwd=self._folder,
-            start_new_session=True,
-        )
-        self._shut(stdout, errors, orders, reports)
-        encoded = {os.fsencode(name): os.fsencode(value) for name, value in environment.items()}
-        order = marshal.dumps((os.fsencode(path), list(map(os.fsencode, self._launch.words)), encoded))
-        with suppress(BrokenPipeError), open(self._orders, "wb", closefd=False) as stream:
-            stream.write(len(order).to_bytes(keeper.NUMBER_SIZE) + order)
+        (self._input, self._stdin), (self._stdout, stdout) = self._pipe(_PIPE_SIZE), self._pipe(_PIPE_SIZE)
+        self._errors, errors = self._pipe()
         for fd in self._stdin, self._stdout, self._errors:
             os.set_blocking(fd, False)
-        for fd in self._stdout, self._errors, self._reports:
+        self._keeper, self._kept = Keeper.take(), True
+        self._keeper.start(
+            (self._input, stdout, errors), path, self._launch.words, environment, self._folder or os.getcwd()
+        )
+        self._shut(stdout, errors)
+        for fd in self._stdout, self._errors, self._keeper.fileno():
             self._poll.register(fd, select.POLLIN)
         self._pid = self._report()
         if self._pid < 0:
             self._refuse(-self._pid, path)
 
     def _report(self) -> int:
-        if number := os.read(self._reports, keeper.NUMBER_SIZE):
-            return int.from_bytes(number, signed=True)
+        if (number := self._keeper.report()) is not None:
+            return number
         with suppress(ProcessLookupError):
             if self._pid > 0:
                 os.killpg(self._pid, signal.SIGKILL)
         self._fail("lost the process that looks after it")
 
     def _end_processes(self) -> None:
-        if hasattr(self, "_keeper") and self._orders in self._open:
-            with suppress(BrokenPipeError):
-                os.write(self._orders, b".")  # Closing alone would not do, if this process has forked.
-            self._shut(self._orders)
-            self._keeper.wait()
+        if self._kept:
+            self._kept = False
+            self._keeper.end()
             with suppress(BlockingIOError):
-                if self._errors in self._open and not os.get_blocking(self._errors):
+                if self._errors in self._open:
                     self._stderr.take(os.read(self._errors, _PIPE_SIZE))
             self._stderr.close()
 
@@ -199,9 +185,9 @@ class Child:
                 yield block
             elif self._output.size > MAX_RECORD_SIZE:
                 self._fail(f"wrote a line of more than {MAX_RECORD_SIZE >> 20} MB")
-        if self._reports in ready:
+        if self._keeper.fileno() in ready:
             self._status, self._silent = self._report(), 0.0
-            self._shut(self._reports)
+            self._poll.unregister(self._keeper.fileno())
             if self._status and self._launch.checks_status:
                 self._fail(self._ending())
         if moved or self._waiting != (waiting := self._in_pipe()):
@@ -225,15 +211,13 @@ class Child:
         """The program has ended, but processes that it left hold its output. They may go on while they are at work."""
         if not self._silent:
             return False
-        if self._left != (left := keeper.descendants(self._keeper.pid)):
+        if self._left != (left := self._keeper.descendants()):
             self._left, self._idle_from = left, self._silent
         if self._silent - self._idle_from < min(_IDLE_SECONDS, self._context._timeout / 2):
             return False
         counter(CUT_OFF).add(len(left) or 1)
         print(f"fastmr: `{self._launch.shown}` left idle processes that held its output. Killed.", file=sys.stderr)
         return True
-
-    _idle_from = 0.0
 
     # Failing.
 
@@ -249,10 +233,8 @@ class Child:
 
     def _refuse(self, code: int, path: str) -> NoReturn:
         exists = os.sep in path and os.path.exists(os.path.join(self._folder or "", path))
-        cure = "The file is there, so check its #! line, which must not end with CRLF." * (
-            code == errno.ENOENT and exists
-        )
-        self._fail(f"could not be started: {os.strerror(code)}", cure)
+        cure = "The file is there, so check its #! line, which must not end with CRLF."
+        self._fail(f"could not be started: {os.strerror(code)}", cure if exists and code == errno.ENOENT else "")
 
     def _fail(self, what: str, cure: str = "") -> NoReturn:
         self._end_processes()

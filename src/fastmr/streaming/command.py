@@ -4,13 +4,14 @@ import os
 import shlex
 from collections.abc import Iterable, Iterator, Sequence
 from contextlib import closing
-from itertools import chain
+from io import BytesIO
+from itertools import chain, islice
 from operator import itemgetter
 from typing import Any
 
 from fastmr._native.lines import LineRecords
 from fastmr._native.piping import Cutter, item_blocks, record_blocks
-from fastmr._native.streams import CallingSink, Sink, Source
+from fastmr._native.streams import CallingSink, Sink, Source, emit
 from fastmr._native.text import TextWriter, to_json
 from fastmr.errors import UsageError
 from fastmr.formats.base import Pair, Split
@@ -104,11 +105,6 @@ def _cutter(sink: Sink) -> Cutter:
 
 
 def _pair_blocks(records: Iterable[Pair]) -> Iterator[bytes]:
-    from io import BytesIO
-    from itertools import islice
-
-    from fastmr._native.streams import emit
-
     records = iter(records)
     while True:
         emit(islice(records, 1000), writer := TextWriter(stream := BytesIO()))

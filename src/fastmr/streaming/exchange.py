@@ -21,7 +21,7 @@ class Exchange(NamedTuple):
     files: Mapping[str, str] | None
     """Name -> path, of what the program finds in a working folder of its own. With None it runs in the task's."""
 
-    def pull(self, blocks: Iterable[bytes]) -> Generator[memoryview, None, None]:
+    def pull(self, blocks: Iterable[bytes | memoryview]) -> Generator[memoryview, None, None]:
         """The blocks that the program writes when it is given these."""
         with ExitStack() as stack:
             child = self._start(stack)

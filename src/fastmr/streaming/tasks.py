@@ -3,6 +3,7 @@
 import re
 from collections.abc import Iterable, Iterator
 from contextlib import closing
+from io import BytesIO
 from typing import NamedTuple
 
 from fastmr._native.lines import LineRecords
@@ -88,9 +89,7 @@ def _cut_all(blocks: Iterable[bytes | memoryview], cutter: Cutter) -> None:
         cutter.cut(block)
 
 
-def _rejoined(blocks: Iterable[bytes], cut: Cut, separator: bytes) -> Iterator[bytes]:
-    from io import BytesIO
-
+def _rejoined(blocks: Iterable[bytes | memoryview], cut: Cut, separator: bytes) -> Iterator[bytes]:
     for block in blocks:
         writer = PairWriter(stream := BytesIO(), separator)
         Cutter(writer, *cut, cr_ends_line=False).cut(block)
