@@ -90,7 +90,7 @@ def test_numpy_on_a_host_with_the_systems_python_and_on_one_with_none(cluster):
     assert {path for host in cluster.hosts for path in host.files.rglob("*")} == before
 
     expression = "int(load('numpy').linalg.det(load('numpy').diag([2, 4])).round())"
-    assert run(cluster, ["h1", "h2"], expression) == {"h1": 8, "h2": 8}
+    assert run(cluster, ["h1", "h2"], expression, shuffle_compression="zstd") == {"h1": 8, "h2": 8}
     assert set(with_python.cached()) >= AGENT | {"numpy"}
     assert set(without.cached()) == {*with_python.cached(), "python"} != set(with_python.cached())
     assert "pyarrow" not in without.cached()
@@ -99,7 +99,7 @@ def test_numpy_on_a_host_with_the_systems_python_and_on_one_with_none(cluster):
 
     received = [host.received() for host in cluster.hosts]
     child = "load('subprocess').check_output([sys.executable, '-c', 'import numpy; print(numpy.e)'], text=True)[:4]"
-    assert run(cluster, ["h1", "h2"], child) == {"h1": "2.71", "h2": "2.71"}
+    assert run(cluster, ["h1", "h2"], child, shuffle_compression="lz4") == {"h1": "2.71", "h2": "2.71"}
     assert all(host.received() - earlier < 1e6 for host, earlier in zip(cluster.hosts, received, strict=True))
 
     assert hosts_command(cluster, "h2\n", "--import", "numpy").split()[-12:-10] != ["h2", "to"]

@@ -208,11 +208,11 @@ class Fetcher:
         with self._changed:
             offset = partition.size
             partition.size += length
-        codec = protocol.codec(self._setup.compression)
+        codec = self._setup.compression
         for start in range(0, length, protocol.CHUNK):
             chunk = buffer[: min(protocol.CHUNK, length - start)]
             if codec:
-                chunk = memoryview(codec.decompress(channel.receive_frame(2 * protocol.CHUNK), len(chunk)))
+                chunk = memoryview(protocol.decompress(codec, channel.receive_frame(2 * protocol.CHUNK), len(chunk)))
             else:
                 channel.read_into(chunk)
             self._store(partition, chunk, offset + start)

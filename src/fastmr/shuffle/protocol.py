@@ -11,10 +11,10 @@ A segment is made of blocks with checksums, which the reducer verifies. `Read` i
 import os
 import zlib
 from collections.abc import Callable
-from typing import Any
 
 from msgspec import Struct
 
+from fastmr.formats.streams import zstd_module
 from fastmr.wire.messages import Data, Read
 
 CHUNK = 1 << 20
@@ -33,12 +33,25 @@ class Block(Struct, array_like=True):
     checksum: int
 
 
-def codec(name: str | None) -> Any:
-    if name is None:
-        return None
-    from pyarrow import Codec
+def compress(codec: str, chunk: bytes) -> bytes:
+    """Not by pyarrow's codecs, since an ssh host is sent pyarrow only if a task imports it."""
+    if codec == "lz4":
+        from lz4 import block
 
-    return Codec(name)
+        return bytes(block.compress(chunk, store_size=False))
+    return bytes(zstd_module().compress(chunk, 1))
+
+
+def decompress(codec: str, frame: bytes | bytearray, size: int) -> bytes:
+    if codec == "lz4":
+        from lz4 import block
+
+        chunk = block.decompress(frame, uncompressed_size=size)
+    else:
+        chunk = zstd_module().ZstdDecompressor().decompress(frame, size)
+    if len(chunk) != size:
+        raise ConnectionError("a compressed chunk has the wrong size")
+    return bytes(chunk)
 
 
 def read_input(request: Read, locate: Callable[[bytes], bytes | None]) -> Data:

@@ -71,7 +71,7 @@ class ShuffleServer:
                 channel.send(protocol.Block(data, protocol.checksum(data)))
 
     def _send_segments(self, channel: Channel, request: protocol.Fetch) -> None:
-        codec = protocol.codec(self._setup.compression)
+        codec = self._setup.compression
         gathered = bytearray()
         for serial, partition in request.items:
             fd = -1
@@ -94,7 +94,7 @@ class ShuffleServer:
                     size = min(protocol.CHUNK, offset + length - start)
                     if len(chunk := os.pread(fd, size, start)) < size:
                         raise ConnectionAbortedError("the file has shrunk")
-                    gathered += _framed(codec.compress(chunk, asbytes=True)) if codec else chunk
+                    gathered += _framed(protocol.compress(codec, chunk)) if codec else chunk
                     if len(gathered) > protocol.CHUNK // 4:
                         channel.write(gathered)
                         gathered = bytearray()
