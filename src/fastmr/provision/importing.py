@@ -7,7 +7,10 @@ import os
 import sys
 from collections.abc import Iterable, Sequence
 from importlib.machinery import ModuleSpec, PathFinder
-from typing import Any
+from typing import TYPE_CHECKING, Any
+
+if TYPE_CHECKING:
+    import socket
 
 ADDRESS_VARIABLE = "FASTMR_PACKAGES"
 """The agent's process id, a dash, and the rest of the name of its abstract socket."""
@@ -19,7 +22,8 @@ class _Finder:
         """Grows while a package is on its way, so that the task does not seem to stand still."""
         self.refusals: dict[str, str] = {}
         """Why each module that the driver has could not be had here."""
-        self._asked: set[tuple[str, str]] = set()
+        self._answers: dict[str, str] = {}
+        """By question. The folders may have to be added again, since a task's changes to `sys.path` are undone."""
 
     def find_spec(self, name: str, path: Sequence[str] | None = None, target: object = None) -> ModuleSpec | None:
         parent = sys.modules.get(name.rpartition(".")[0])
@@ -36,13 +40,14 @@ class _Finder:
 
     def _obtain(self, kind: str, name: str) -> bool:
         address = os.environ.get(ADDRESS_VARIABLE, "")
-        if not address or address.startswith(f"{os.getpid()}-") or (kind, name) in self._asked:
+        if not address or address.startswith(f"{os.getpid()}-"):
             return False
-        self._asked.add((kind, name))
-        try:
-            refusal, *folders = self._ask(address, f"{kind} {name}").split("\0")
-        except OSError:  # This process has outlived the agent.
-            return False
+        if (question := f"{kind} {name}") not in self._answers:
+            try:
+                self._answers[question] = self._ask(address, question)
+            except OSError:  # This process has outlived the agent.
+                return False
+        refusal, *folders = self._answers[question].split("\0")
         if refusal:
             self.refusals[name] = refusal
         if folders := [folder for folder in folders if folder not in sys.path]:
@@ -59,6 +64,8 @@ class _Finder:
         answer = b""
         with socket.socket(socket.AF_UNIX) as agent:
             agent.connect(f"\0fastmr-{address}")
+            if not is_own_user(agent):  # Once the agent has ended, anyone can take its address.
+                raise ConnectionRefusedError
             agent.sendall(os.fsencode(question))
             agent.shutdown(socket.SHUT_WR)
             agent.settimeout(0.2)
@@ -72,6 +79,13 @@ class _Finder:
 
 
 finder = _Finder()
+
+
+def is_own_user(connection: "socket.socket") -> bool:
+    import socket
+
+    _, user, _ = memoryview(connection.getsockopt(socket.SOL_SOCKET, socket.SO_PEERCRED, 12)).cast("I")
+    return user == os.geteuid()
 
 
 def install() -> None:

@@ -2,7 +2,6 @@
 
 import os
 import socket
-import struct
 from collections.abc import Callable
 from contextlib import suppress
 from importlib.util import find_spec
@@ -53,8 +52,7 @@ class PackageService:
         return answer
 
     def _serve(self, connection: socket.socket) -> None:
-        _, user, _ = struct.unpack("iII", connection.getsockopt(socket.SOL_SOCKET, socket.SO_PEERCRED, 12))
-        if user == os.geteuid():
+        if importing.is_own_user(connection):
             connection.settimeout(5)
             question = connection.recv(4096)
             if question not in self._known:
