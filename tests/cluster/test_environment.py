@@ -6,6 +6,7 @@ import shutil
 import subprocess
 import sys
 from contextlib import ExitStack
+from importlib.util import find_spec
 from pathlib import Path
 
 import pytest
@@ -85,8 +86,11 @@ def test_numpy_on_a_host_with_the_systems_python_and_on_one_with_none(cluster):
     with_python.strip("python3")
     without.strip()
     before = {path for host in cluster.hosts for path in host.files.rglob("*")}
-    assert "h2: A job would send it" in (said := hosts_command(cluster, "h1\nh2\n", "--import", "numpy"))
-    assert [("numpy 2" in line, "Python 3" in line) for line in said.splitlines()[-2:]] == [(True, False), (True, True)]
+    assert "h2: A job would send" in (said := hosts_command(cluster, "h1\nh2\n", "--import", "numpy"))
+    assert [("numpy 2" in line, "Python 3" in line) for line in said.splitlines()[-3:-1]] == [
+        (True, False),
+        (True, True),
+    ]
     assert {path for host in cluster.hosts for path in host.files.rglob("*")} == before
 
     expression = "int(load('numpy').linalg.det(load('numpy').diag([2, 4])).round())"
@@ -102,7 +106,10 @@ def test_numpy_on_a_host_with_the_systems_python_and_on_one_with_none(cluster):
     assert run(cluster, ["h1", "h2"], child, shuffle_compression="lz4") == {"h1": "2.71", "h2": "2.71"}
     assert all(host.received() - earlier < 1e6 for host, earlier in zip(cluster.hosts, received, strict=True))
 
-    assert hosts_command(cluster, "h2\n", "--import", "numpy").split()[-12:-10] != ["h2", "to"]
+    said = hosts_command(cluster, "h1\nh2\n", "--import", "numpy", "--import", "tqdm")
+    assert (
+        said.count(" ready ") == 2 and "h1, h2: A job would send" in said and "tqdm" in said and "numpy 2" not in said
+    )
     assert "h2    Python 3." in hosts_command(cluster, "h2\n", "--cache")
     assert hosts_command(cluster, "h1\nh2\n", "--clear-cache").count("holds 0 MB") == 2
     assert not [name for host in cluster.hosts for kind in ("entries", "runs") for name in host.cached(kind)]
@@ -143,6 +150,17 @@ def test_a_host_with_this_build_is_sent_only_the_packages_that_it_lacks(cluster,
 
     assert "No module named 'alpha'" in fails(cluster, [f"h2 python={sys.executable}"], "load('alpha')")
     assert not (cluster.hosts[1].files / "home/.cache").exists()
+
+
+def test_a_package_that_one_task_only_looks_for_can_be_imported_by_the_next(cluster, site):
+    distribution(site, "alpha", {"alpha.py": "N = 7"})
+    (cluster.shared / "hosts.txt").write_text("h1 slots=1")
+    program = (
+        "import fastmr; from importlib import import_module, util; "
+        "job = fastmr.Job(lambda n, name: [(n, import_module(name).N if n > 1 else bool(util.find_spec(name)))]); "
+        "print(list(job.collect(fastmr.Items(['alpha'] * 3), hosts='hosts.txt', split_size=1)))"
+    )
+    assert cluster.driver.run(sys.executable, "-c", program).stdout == "[(0, True), (1, True), (2, 7)]\n"
 
 
 def test_another_build_of_the_same_version(cluster):
@@ -230,6 +248,18 @@ def test_hosts_that_cannot_run_what_the_driver_has_are_refused_before_anything_i
     assert "h3: It lacks the system library libssl.so" in said
     assert "h1: It is riscv64" in (message := fails(cluster, ["h1"], "1")) and "python=" in message
     assert not any((host.files / "home/.cache").exists() for host in cluster.hosts)
+
+
+def test_a_package_that_a_host_cannot_load_is_explained(cluster, site):
+    """One needs a library that no host has. The other lands in a folder that is mounted noexec."""
+    binary = Path(find_spec("xxhash._xxhash").origin).read_bytes()
+    for name, content in (("alpha", binary.replace(b"libc.so.6\0", b"libq.so.6\0")), ("beta", binary)):
+        distribution(site, name, {f"{name}/__init__.py": "from . import _xxhash"})
+        (site / name / "_xxhash.so").write_bytes(content)
+    assert "h1: It lacks the system library libq.so.6" in fails(cluster, ["h1"], "load('alpha')")
+    cluster.hosts[1].run("sh", "-c", "mkdir ~/.cache && mount -t tmpfs -o noexec noexec ~/.cache")
+    message = fails(cluster, ["h2"], "load('beta')")
+    assert "h2: It cannot load" in message and "noexec. Name another folder with cache=" in message
 
 
 def test_paths_stay_text_and_variables_reach_tasks_but_no_command_line(cluster):

@@ -20,6 +20,7 @@ from fastmr.sizes import parse_size
 OPTIONS = (
     "workers",
     "files",
+    "env",
     "memory",
     "scratch",
     "reducers",

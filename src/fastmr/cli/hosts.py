@@ -7,7 +7,7 @@ from fastmr.launch.hostsfile import read_hosts
 from fastmr.launch.survey import Finding, caches, survey
 
 _HEADINGS = ["HOST", "STATE", "FASTMR", "PYTHON", "CORES", "SLOTS", "MEMORY", "FREE SCRATCH"]
-_CACHE_HEADINGS = ["HOST", "ENTRY", "CONTENT", "SIZE", "LAST USED"]
+_CACHE_HEADINGS = ["HOST", "ENTRY", "HASH", "SIZE", "LAST USED"]
 
 
 def hosts(parser: Parser) -> int:
@@ -21,16 +21,17 @@ def hosts(parser: Parser) -> int:
     args = parser.parse()
     if args.cache or args.clear_cache:
         findings = caches(read_hosts(args.file), clear=args.clear_cache)
-        rows = [_CACHE_HEADINGS, *(row for finding in findings for row in _cache_rows(finding))]
-        notes = [_cache_note(finding) for finding in findings if finding.cache]
+        rows = [row for finding in findings for row in _cache_rows(finding)]
+        rows = rows and [_CACHE_HEADINGS, *rows]
+        notes = [f"{finding.host.label}: {_cache_note(finding)}" for finding in findings if finding.cache]
     else:
         findings = survey(read_hosts(args.file), args.imports, send=args.send)
         rows = [_HEADINGS, *map(_row, findings)]
-        notes = [_sending_note(finding, args.send) for finding in findings if finding.lacks]
+        notes = _sending_notes(findings, args.send)
     widths = [max(map(len, column)) for column in zip(*rows, strict=True)]
     lines = ["  ".join(map(str.ljust, row, widths)).rstrip() for row in rows]
     problems = [f"{finding.host.label}: {problem}" for finding in findings for problem in finding.problems]
-    for line in [*lines, "", *problems, *notes] if problems or notes else lines:
+    for line in lines + [""] * bool(lines and problems + notes) + problems + notes:
         print("".join(filter(str.isprintable, line)))
     return 1 if problems else 0
 
@@ -46,11 +47,18 @@ def _row(finding: Finding) -> list[str]:
     return [*row, str(facts.cores), str(finding.host.slots or facts.cores), _gigabytes(facts.memory), scratch or "-"]
 
 
-def _sending_note(finding: Finding, sent: bool) -> str:
-    size = _megabytes(sum(parcel.size for parcel in finding.lacks))
-    parcels = ", ".join(f"{parcel.label} ({_megabytes(parcel.size)})" for parcel in finding.lacks)
-    note = f"{finding.host.label}: {'It was sent' if sent else 'A job would send it'} {size}: {parcels}."
-    return note if finding.greeting else f"{note} With --send, that is done now, and its scratch and port are tested."
+def _sending_notes(findings: list[Finding], sent: bool) -> list[str]:
+    """Hosts that lack the same share a note."""
+    labels: dict[str, list[str]] = {}
+    for finding in findings:
+        if lacks := sorted(finding.lacks, key=lambda parcel: -parcel.size):
+            parcels = ", ".join(f"{parcel.label} ({_megabytes(parcel.size)})" for parcel in lacks)
+            what = f"{_megabytes(sum(parcel.size for parcel in lacks))}: {parcels}."
+            labels.setdefault(what, []).append(finding.host.label)
+    notes = [f"{', '.join(each)}: {'Sent' if sent else 'A job would send'} {what}" for what, each in labels.items()]
+    if any(finding.lacks and not finding.greeting for finding in findings):
+        notes.append("With --send, that is done now, and each host's scratch and port are tested.")
+    return notes
 
 
 def _cache_rows(finding: Finding) -> list[list[str]]:
@@ -63,13 +71,13 @@ def _cache_rows(finding: Finding) -> list[list[str]]:
 
 def _cache_note(finding: Finding) -> str:
     assert finding.cache
-    (folder, entries), host = finding.cache, finding.host
+    folder, entries = finding.cache
     total = _megabytes(sum(entry.size for entry in entries))
-    return f"{host.label}: {folder} holds {total}, and may hold {_megabytes(host.cache_limit)}."
+    return f"{folder} holds {total}, and may hold {_megabytes(finding.host.cache_limit)}."
 
 
 def _megabytes(size: int) -> str:
-    return f"{size / (1 << 20):,.{1 if 0 < size < 10 << 20 else 0}f} MB"
+    return f"{max(size / (1 << 20), 0.1):.1f} MB" if 0 < size < 10 << 20 else f"{size / (1 << 20):,.0f} MB"
 
 
 def _gigabytes(size: int) -> str:

@@ -193,7 +193,9 @@ class Sending:
         if "whole" not in second.printed:
             reasons = [line.rpartition(": ")[2] for line in second.printed if line and "Wrote only" not in line]
             offers = self.supplier.offer([parcel])
-            raise ConnectionError(receiving.no_room(facts["cache"], offers, reasons[0] if reasons else "tar failed"))
+            raise ConnectionError(
+                receiving.cannot_store(facts["cache"], offers, reasons[0] if reasons else "tar failed")
+            )
         self._check_interpreter(parcel, f"{folder}/{FILES}/{PYTHON}")
         return folder
 

@@ -12,7 +12,7 @@ from contextlib import closing, suppress
 from typing import Any
 
 from fastmr.provision.cache import PYTHON, SPARE_BYTES, Cache, CacheError
-from fastmr.provision.receiving import Offer, Receiver, no_room
+from fastmr.provision.receiving import Offer, Receiver, cannot_store
 
 _AT_START = (
     "import os, site, sys; disk = os.statvfs({cache!a}); "
@@ -61,7 +61,7 @@ def _prepare(cache: Cache, receiver: Receiver, offers: list[Offer], interpreter:
     except ConnectionError:
         raise
     except OSError as error:
-        raise CacheError(no_room(cache.folder, offers, error.strerror or str(error))) from None
+        raise CacheError(cannot_store(cache.folder, offers, error.strerror or str(error))) from None
     return f"{cache.own}/{PYTHON}"
 
 

@@ -53,7 +53,6 @@ class Cache:
         """After `open`, a folder that lasts for as long as this run."""
         self._lease: int | None = None
         self._held: set[str] = set()
-        self._added = False
         self._closed = threading.Event()
 
     def open(self) -> None:
@@ -78,9 +77,8 @@ class Cache:
         for id in self._held:
             with suppress(OSError):
                 os.unlink(f"{self._entry(id)}/users/{self._run}")
-        if self._added:
-            self._trim(self.limit)
         if self._lease is not None:
+            self._trim(self.limit)
             os.close(self._lease)
             self._lease = None
         shutil.rmtree(self.own, ignore_errors=True)
@@ -150,7 +148,6 @@ class Cache:
                     time.sleep(0.05)
                 else:
                     self._held.add(id)
-                    self._added = True
                     return
             raise CacheError(f"{self._entry(id)} cannot be replaced. Remove it, or name another folder with cache=.")
         finally:

@@ -56,7 +56,7 @@ class Receiver:
         except ConnectionError:
             raise
         except OSError as error:
-            raise CacheError(no_room(cache.folder, missing, error.strerror or str(error))) from None
+            raise CacheError(cannot_store(cache.folder, missing or offers, error.strerror or str(error))) from None
 
     def _obtain(self, offer: Offer) -> None:
         cache = self.cache
@@ -75,11 +75,13 @@ class Receiver:
             cache.release_claim(offer.id)
 
 
-def no_room(folder: str, offers: list[Offer], reason: str) -> str:
+def cannot_store(folder: str, offers: list[Offer], reason: str) -> str:
+    what = offers[0].label + (" and what it needs" if offers[1:] else "")
+    full = "space" in reason or "quota" in reason
+    cure = "Make room there, as with `fastmr hosts FILE --clear-cache`, or name" if full else "Name"
     return (
-        f"It cannot store {', '.join(offer.label for offer in offers)} "
-        f"({max(sum(offer.size for offer in offers) >> 20, 1):,} MB) in {folder}: {reason.rstrip('.')}. "
-        "Make room there, as with `fastmr hosts --clear-cache`, or name another folder with cache= in the hosts file."
+        f"It cannot store {what} ({max(round(sum(offer.size for offer in offers) / (1 << 20)), 1):,} MB) in {folder}: "
+        f"{reason.rstrip('.')}. {cure} another folder with cache= in the hosts file."
     )
 
 

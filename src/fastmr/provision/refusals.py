@@ -31,6 +31,11 @@ def from_loader(label: str, said: str) -> str | None:
         return missing_libraries(label, [missing[1]])
     if old := re.search(r"([^\s:/]+): version [`'](\S+)' not found", said):
         return old_library(label, f"an older {old[1]}", old[2])
+    if "failed to map segment" in said:
+        return (
+            f"It cannot load the driver's {label}, as when the cache's folder is mounted noexec. "
+            "Name another folder with cache= in the hosts file."
+        )
     return None
 
 
