@@ -23,8 +23,8 @@ def follow(port, ended, answers):
     while not ended.is_set():
         connection = HTTPConnection("127.0.0.1", port)
         try:
-            connection.request("GET", "/status.json?wait")
-            answers.append(connection.getresponse().read())
+            connection.request("GET", "/events")
+            answers += [line.removeprefix(b"data: ") for line in connection.getresponse() if line.strip()]
         except (OSError, HTTPException):
             ended.wait(0.05)
         finally:
@@ -43,12 +43,11 @@ def run_once(command, output, mode, size):
         seconds = measure([*command, "-o", output, *([] if mode == "no page" else ["--status", port])]).seconds
     finally:
         ended.set()
-    reports = [(output / "_report.json").read_bytes()]
+    report = json.loads((output / "_report.json").read_bytes())
+    assert (report["state"], report["counters"]["output.bytes"]) == ("succeeded", size)
     if mode == "page, followed":
         client.join()
-        reports.append(answers[-1])
-    for report in map(json.loads, reports):
-        assert (report["state"], report["counters"]["output.bytes"]) == ("succeeded", size)
+        assert json.loads(answers[-1])["state"]["text"] == "Finished"
     remove(output)
     return seconds, max(map(len, answers), default=0), sum(phase["total"] for phase in report["phases"].values())
 
@@ -75,7 +74,7 @@ def main():
                 rows.append(
                     [f"{show_size(size)}, {tasks[0]:,} tasks", mode, f"{medians[mode]:.2f}", spread, cost, answer]
                 )
-    print(table(["Sort of", "Watched by", "Median s", "Range s", "Cost", "status.json"], rows))
+    print(table(["Sort of", "Watched by", "Median s", "Range s", "Cost", "Largest update"], rows))
 
 
 if __name__ == "__main__":

@@ -6,7 +6,7 @@ from pathlib import Path
 
 import pytest
 from support.command import fastmr_command, refusal
-from support.scripted_run import Script, eventful
+from support.scripted_run import Script, eventful, many_rounds
 
 GOLDEN = Path(__file__).parent.parent / "status" / "report-v1.json"
 
@@ -22,14 +22,14 @@ def test_it_tells_the_whole_story(tmp_path):
     for part in [
         "job text finished in 6.0 s: read 3.0 MB (500 kB/s), wrote 20 records (2.0 kB)",
         "One key dominates: key text is 80%",
-        "map 3 3 2 0 4.2 s",
-        "user code 2.1 s 24%",
+        "3/3 tasks, 706 kB/s, took 4.2 s, 2 failed",
+        "user code 24% ##........ 2.1 s",
         "--profile",
         "a speed-up of at most 2.1",
         "beta text was lost at 1.5 s: reason text. It was running map 2.",
         "map.input_records 300",
-        "/data/text, offset 17: ValueError: text record text",
-        "map 0 on alpha: failed after 1.2 s map 0 failed ValueError: text stderr: stderr text",
+        "/data/text, offset 17: ValueError: text record: record text",
+        "map 0 on alpha: failed after 1.2 s error: map 0 failed error: ValueError: text stderr: stderr text",
         "stdout: stdout text",
     ]:
         assert part in told
@@ -49,8 +49,29 @@ def test_full_shortens_nothing(tmp_path):
         for index in range(20):
             run.task("map", index, stdout=f"{'a' * 3000} said {index}. {'z' * 3000}")
         (tmp_path / "_report.json").write_text(json.dumps(run.finish()))
-    assert "and 8 more attempts; --full shows all" in story(tmp_path)
+    assert "and 8 more; --full shows all" in story(tmp_path)
     assert story(tmp_path, "--full").count(" said ") == 20
+
+
+def test_any_round_can_be_opened_and_the_slowest_is_marked(tmp_path):
+    with Script() as run:
+        (tmp_path / "_report.json").write_text(json.dumps(many_rounds(run)))
+    told = story(tmp_path, "--round", 2)
+    assert told.startswith("The run finished in 21.0 s, with 13 rounds.")
+    assert "2. step 9.0 s ########## slowest" in told
+    assert "Round 2, step, finished in 9.0 s" in told
+    assert "seen 9,007,199,254,740,994" in told
+    assert story(tmp_path, "--full").count(" seen ") == 13
+    assert "There is no round 14" in refusal("report", tmp_path, "--round", 14)
+
+
+def test_a_first_release_report_of_several_rounds_is_shown_for_what_it_has(tmp_path):
+    report = json.loads(GOLDEN.read_text())
+    report["rounds"].append(report["rounds"][0] | {"number": 2})
+    (tmp_path / "_report.json").write_text(json.dumps(report))
+    told = story(tmp_path, "--full")
+    assert "Round 1, job text, finished in 6.0 s: read 3.0 MB (500 kB/s) The report has no more of this round." in told
+    assert told.count("map.input_records 300") == 1
 
 
 def test_html_is_one_file_with_the_report_in_it(tmp_path):

@@ -70,12 +70,18 @@ def test_quiet_leaves_a_terminal_blank(source, gate):
         assert (terminal.process.wait(), terminal.lines()) == (0, [])
 
 
+def test_quiet_still_says_where_the_page_is(capsys):
+    with Script(status=0, progress=False) as run:
+        run.begin(1, 0)
+    assert re.fullmatch(r"Status page: http://127.0.0.1:\d+/\n", capsys.readouterr().err)
+
+
 def test_a_pipe_gets_plain_lines_from_a_long_job(capsys, monkeypatch):
     monkeypatch.setattr(Lines, "delay", 0)
     monkeypatch.setattr(Lines, "interval", 0.01)
     printed = []
     with Script(progress=None) as run:
-        run.begin(4, 2, name="a\x1b[2J").task("map", 0, counters={"map.input_bytes": 10**6})
+        run.begin(4, 2, slots=1, name="a\x1b[2J").task("map", 0, counters={"map.input_bytes": 10**6})
         line = r"a\x1b[2J at 1.0 s: map 25% (1/4 tasks, 1.0 MB/s, 3.0 s left); reduce 0% (0/2 tasks)"
         wait_for(lambda: printed.append(capsys.readouterr().err) or line in "".join(printed))
         run.finish()
@@ -84,7 +90,7 @@ def test_a_pipe_gets_plain_lines_from_a_long_job(capsys, monkeypatch):
 
 def test_a_short_job_that_nobody_watches_prints_nothing_and_imports_nothing_for_it(source, gate):
     gate.touch()
-    unwanted = "tqdm http.server pstats fastmr.status.page fastmr.status.server fastmr.status.text_report"
+    unwanted = "tqdm http.server pstats fastmr.status.page fastmr.status.server fastmr.status.view"
     report = f"import sys; print(*set({unwanted!r}.split()) & set(sys.modules), end='')"
     patient = "import fastmr.status.progress as progress; progress.Lines.delay = 1000"
     done = subprocess.run([sys.executable, "-c", patient + source() + report], capture_output=True, text=True)

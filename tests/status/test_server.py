@@ -12,7 +12,6 @@ from support.scripted_run import MB, Script, eventful
 from support.status_port import free_port, get
 
 from fastmr.errors import UsageError
-from fastmr.status import handler
 
 
 @pytest.fixture
@@ -71,7 +70,9 @@ def test_a_foreign_host_header_is_refused(run, port, hosts):
 
 def test_nothing_else_is_served_and_nothing_is_accepted(run, port):
     run.begin(1, 1)
-    assert [get(port, path).status for path in ("/main.js", "/../monitor.py", "/attempts/1.json")] == [404] * 3
+    assert [
+        get(port, path).status for path in ("/main.js", "/../monitor.py", "/attempts/1.json", "/rounds/1.json")
+    ] == [404] * 4
     assert [get(port, "/status.json", method).status for method in ("POST", "PUT", "DELETE")] == [501] * 3
     assert get(port, "/", "HEAD") == (200, b"")
 
@@ -109,14 +110,15 @@ def test_stuck_clients_hold_up_neither_the_job_nor_other_clients_nor_its_end(por
 
 
 def test_a_waiting_page_gets_the_final_state(port, monkeypatch):
-    monkeypatch.setattr(handler, "REFRESH_SECONDS", 100)
+    monkeypatch.setattr("fastmr.status.server.REFRESH_SECONDS", 100)
     monkeypatch.setattr("fastmr.status.server.FAREWELL_SECONDS", 100)
     with ThreadPoolExecutor() as pool, Script(status=port) as run:
         run.begin(1, 0)
-        reply = pool.submit(get, port, "/status.json?wait")
+        reply = pool.submit(get, port, "/events")
         wait_for(lambda: run.monitor._server._followers)
         assert json.loads(get(port, "/status.json").body)["state"] == "running"
         run.task("map", 0).finish()
         run.monitor.run_ended(None)
         run.__exit__()
-        assert json.loads(reply.result().body)["state"] == "succeeded"
+        last = reply.result().body.split(b"data: ")[-1]
+        assert json.loads(last)["state"]["text"] == "Finished"

@@ -48,12 +48,39 @@ def test_lost_maps_are_charted_as_negative_input(run):
 def test_time_left_follows_the_pace_and_the_slowest_task(run):
     run.begin(10, 0).task("map", 0).task("map", 1)
     assert run.live()["seconds_left"] == 8
-    run.start("map", 2).at(12).progress("map", 2, 0.1, {})
+    run.start("map", 2).at(12).progress("map", 2, 0.1, {"seen": 1})
     assert run.live()["seconds_left"] == 90
 
 
+def test_time_left_counts_a_last_wave_that_does_not_fill_the_slots(run):
+    run.begin(3, 0).start("map", 0).start("map", 1, slot=1).at(5)
+    run.progress("map", 0, 0.5, {"seen": 1}).progress("map", 1, 0.5, {"seen": 1})
+    assert run.live()["seconds_left"] == 5 + 10
+
+
+def test_no_time_is_claimed_for_a_phase_that_has_not_been_measured(run):
+    run.begin(1, 1).start("map", 0).at(8).progress("map", 0, 0.4, {"map.input_bytes": 4, "shuffle.bytes": 4})
+    report = run.live()
+    assert [part["seconds_left"] for part in (report, *report["phases"].values())] == [None, 12, None]
+    run.at(20).commit("map", 0, counters={"shuffle.records": 100}).start("reduce", 0)
+    assert run.at(22).progress("reduce", 0, 0.5, {"reduce.input_records": 25}).live()["seconds_left"] == 6
+
+
+def test_no_time_is_claimed_for_a_task_that_has_stood_still_for_longer(run):
+    run.begin(1, 0).start("map", 0).at(10).progress("map", 0, 0.99, {"seen": 99})
+    assert run.live()["seconds_left"] == 0.1
+    assert run.at(13).live()["seconds_left"] is None
+
+
+def test_maps_count_by_their_size_and_reduces_by_their_records(run):
+    run.begin(3, 2, sizes={0: 10, 2: 90}).task("map", 0, counters={"shuffle.records": 50})
+    assert [run.live()["phases"]["map"][field] for field in ("fraction", "total")] == [0.1, 2]
+    run.task("map", 2, counters={"shuffle.records": 50}).task("reduce", 0, counters={"reduce.input_records": 20})
+    assert run.live()["phases"]["reduce"]["fraction"] == 0.2
+
+
 def test_resumed_tasks_count_as_done_but_not_as_pace(run):
-    run.begin(10, 0)
+    run.begin(10, 0, slots=1)
     for index in range(8):
         run.monitor.task_resumed("map", index, Done(counters={"seen": 1}))
     report = run.task("map", 8, counters={"seen": 1}).live()

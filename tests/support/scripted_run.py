@@ -5,6 +5,7 @@ import json
 from fastmr.options import Options
 from fastmr.spec import Done, Failed, HeavyKey, Progress, Skipped, Task
 from fastmr.status.monitor import Monitor
+from fastmr.status.report import Outline
 
 MB = 1_000_000
 
@@ -27,19 +28,19 @@ class Script:
         self.now = now
         return self
 
-    def begin(self, maps, reducers, name="job", hosts=("alpha",), slots=2):
+    def begin(self, maps, reducers, name="job", hosts=("alpha",), slots=2, **outline):
         for host in hosts:
             self.monitor.host_joined(host, slots, 512 * MB)
         self.rounds += 1
-        self.monitor.round_started(self.rounds, name, maps, reducers, maps * MB)
+        self.monitor.round_started(self.rounds, name, Outline(maps, reducers, maps * MB, **outline))
         return self
 
     def start(self, kind, index, attempt=0, host="alpha", slot=0, backup=False):
         self.monitor.attempt_started(Task(kind=kind, index=index, attempt=attempt), host, slot, backup)
         return self
 
-    def progress(self, kind, index, fraction, counters, attempt=0):
-        self.monitor.attempt_progress(kind, index, attempt, Progress(fraction, 1, counters))
+    def progress(self, kind, index, fraction, counters, attempt=0, slow_keys=()):
+        self.monitor.attempt_progress(kind, index, attempt, Progress(fraction, 1, counters, "", slow_keys))
         return self
 
     def commit(self, kind, index, attempt=0, stdout="", stderr="", **done):
@@ -57,7 +58,7 @@ class Script:
 
     def live(self):
         """What /status.json would say now."""
-        return json.loads(self.monitor.snapshot())
+        return json.loads(self.monitor.content("status"))
 
     def finish(self, error=None):
         """End the round, and return the report as it would be if that were the last."""
@@ -93,6 +94,14 @@ def eventful(run, text="text"):
     heavy = [HeavyKey(f"key {text}", 24 * MB // 10)]
     run.at(6).commit("reduce", 0, 1, counters=reduced, seconds={"shuffle": 0.3, "user": 0.6}, heavy_keys=heavy)
     return run.end("reduce", 0, "killed").finish()
+
+
+def many_rounds(run):
+    """Thirteen rounds, of which the second is slow. Each counts `seen`, past what a float holds. Returns the report."""
+    for number in range(1, 14):
+        run.begin(1, 0, name="step", hosts=["alpha"] * (number == 1))
+        report = run.task("map", 0, 9 if number == 2 else 1, counters={"seen": 2**53 + number}).finish()
+    return report
 
 
 def crowded(run, maps, reducers=5000, hosts=50, slots=4):

@@ -9,7 +9,7 @@ from fastmr.status.report import Outline
 from fastmr.task.mapping import is_fold
 
 
-def outline(plan: Plan, options: Options, maps: Iterable[int]) -> Outline:
+def outline(plan: Plan, options: Options, maps: Iterable[int], samples: int) -> Outline:
     """`maps` are those that will run."""
     program, sizes, undivided = plan.program, {}, set()
     for index in maps:
@@ -27,7 +27,16 @@ def outline(plan: Plan, options: Options, maps: Iterable[int]) -> Outline:
         "fsync": not options.fsync,
         "shuffle_compression": options.shuffle_compression is not None,
     }
-    return Outline(sizes, undivided, {option for option, is_futile in futile.items() if is_futile}, combines)
+    return Outline(
+        maps=len(plan.maps),
+        reducers=0 if options.map_tasks else plan.reducers,
+        input_size=plan.input_bytes,
+        samples=samples,
+        sizes=sizes,
+        undivided=undivided,
+        futile={option for option, is_futile in futile.items() if is_futile},
+        combines=combines,
+    )
 
 
 def _module(function: Any) -> str:

@@ -98,19 +98,11 @@ class DriverRound:
             self._forget_damaged()
         samples = list(plan.samples) if self._log.boundaries is None else []
         maps = options.map_tasks or range(len(plan.maps))[options.only_maps]
-        reducers = 0 if options.map_tasks else plan.reducers
-        self._monitor.round_started(
-            self.number,
-            plan.name,
-            len(plan.maps),
-            reducers,
-            plan.input_bytes,
-            len(samples),
-            outline(plan, options, maps),
-        )
+        shape = outline(plan, options, maps, len(samples))
+        self._monitor.round_started(self.number, plan.name, shape)
         return ev.Planned(
             maps=maps,
-            reducers=reducers,
+            reducers=shape.reducers,
             samples=samples,
             inputs=[self._files_of(splits) for splits in plan.maps] if options.distributed else (),
             keep=self.keep,

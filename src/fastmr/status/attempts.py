@@ -5,7 +5,6 @@ began, and the latest, as they show how it ended.
 """
 
 from collections import deque
-from operator import attrgetter
 
 from msgspec.structs import replace
 
@@ -22,15 +21,19 @@ ERROR_TEXT = 20_000
 ABRIDGED_TEXT = 400
 
 
+def abridge(attempt: AttemptEntry) -> AttemptEntry:
+    texts = {"error": attempt.error, "stdout": attempt.stdout, "stderr": attempt.stderr}
+    short = {name: clip(text, ABRIDGED_TEXT) for name, text in texts.items()}
+    return replace(attempt, **short, abridged=short != texts)
+
+
 class AttemptLogs:
     def __init__(self) -> None:
-        self.omitted = 0
+        self.omitted = self._printers = self._failures = 0
         self._room = FULL_TEXT
-        self._printers = 0
-        self._failures = 0
         self._latest_failures: deque[int] = deque()
-        self._whole: dict[int, AttemptEntry] = {}
-        self._abridged: dict[int, AttemptEntry] = {}
+        self.whole: dict[int, AttemptEntry] = {}
+        self.abridged: dict[int, AttemptEntry] = {}
 
     def add(self, attempt: AttemptEntry, error: str, stdout: str, stderr: str) -> None:
         if attempt.outcome in ("failed", "lost"):
@@ -43,15 +46,8 @@ class AttemptLogs:
             self.omitted += 1
             return
         texts = {"error": clip(error, ERROR_TEXT), "stdout": self._keep(stdout), "stderr": self._keep(stderr)}
-        short = {name: clip(text, ABRIDGED_TEXT) for name, text in texts.items()}
-        self._whole[attempt.id] = replace(attempt, **texts)
-        self._abridged[attempt.id] = replace(attempt, **short, abridged=short != texts)
-
-    def attempts(self, *, abridged: bool) -> list[AttemptEntry]:
-        return sorted((self._abridged if abridged else self._whole).values(), key=attrgetter("id"))
-
-    def find(self, number: int) -> AttemptEntry | None:
-        return self._whole.get(number)
+        self.whole[attempt.id] = replace(attempt, **texts)
+        self.abridged[attempt.id] = abridge(self.whole[attempt.id])
 
     def _admit_failure(self, number: int) -> None:
         self._failures += 1
@@ -59,7 +55,7 @@ class AttemptLogs:
             self._latest_failures.append(number)
         if len(self._latest_failures) > MOST_FAILURES:
             oldest = self._latest_failures.popleft()
-            del self._whole[oldest], self._abridged[oldest]
+            del self.whole[oldest], self.abridged[oldest]
             self.omitted += 1
 
     def _keep(self, text: str) -> str:

@@ -6,25 +6,20 @@ of its own at this address.
 
 import re
 import socket
-from collections.abc import Callable
-from http import HTTPStatus
+from collections.abc import Iterator
 from http.server import BaseHTTPRequestHandler
 from typing import Any, Protocol
 
-REFRESH_SECONDS = 1.0
 _HOST = re.compile(r"(?:\[([0-9a-f:.]+)\]|([\w.-]+))(?::\d+)?")
-_ATTEMPT = re.compile(r"/attempts/(\d{1,18})\.json")
+_JSON = re.compile(r"/(?:(status)|(attempts|rounds)/([1-9]\d{0,17}))\.json")
 
 
 class Site(Protocol):
-    """What a request may ask of the server."""
-
     host: str
-    attempt: Callable[[int], bytes | None]
 
-    def snapshot(self) -> bytes: ...
+    def get(self, name: str, number: int = 0) -> bytes | None: ...
 
-    def follow(self, client: socket.socket, seconds: float) -> None: ...
+    def follow(self, client: socket.socket) -> Iterator[bytes | None]: ...
 
 
 def answer(client: socket.socket, site: Site) -> None:
@@ -33,24 +28,24 @@ def answer(client: socket.socket, site: Site) -> None:
 
 class _Request(BaseHTTPRequestHandler):
     server: Site  # type: ignore[assignment]
-    timeout = 10
+    timeout, server_version, sys_version = 10, "fastmr", ""
 
     def do_GET(self) -> None:
-        path, _, query = self.path.partition("?")
+        path = self.path.partition("?")[0]
         if not self._names_this_server():
-            self._reply(b"Open this page by the address that was given to --status.\n", status=HTTPStatus.FORBIDDEN)
+            self._reply(b"Open this page by the address that was given to --status.\n", status=403)
         elif path == "/":
             from fastmr.status.page import render
 
-            self._reply(render(self.server.snapshot(), live=True), "text/html")
-        elif path == "/status.json":
-            if query == "wait":
-                self.server.follow(self.connection, REFRESH_SECONDS)
-            self._reply(self.server.snapshot(), "application/json")
-        elif (match := _ATTEMPT.fullmatch(path)) and (attempt := self.server.attempt(int(match[1]))):
-            self._reply(attempt, "application/json")
+            self._reply(render(self.server.get("view") or b"", live=True), "text/html")
+        elif path == "/events":
+            self._reply(b"", "text/event-stream")
+            for view in self.server.follow(self.connection) if self.command == "GET" else ():
+                self.wfile.write(b"data: %b\n\n" % (view or b""))
+        elif (match := _JSON.fullmatch(path)) and (body := self.server.get(match[1] or match[2], int(match[3] or 0))):
+            self._reply(body, "application/json")
         else:
-            self._reply(b"There is nothing here. Try / or /status.json.\n", status=HTTPStatus.NOT_FOUND)
+            self._reply(b"There is nothing here. Try / or /status.json.\n", status=404)
 
     do_HEAD = do_GET
 
@@ -64,19 +59,17 @@ class _Request(BaseHTTPRequestHandler):
             names.add(socket.gethostname().lower())
         return match is not None and (match[1] or match[2]) in names
 
-    def _reply(self, body: bytes, media_type: str = "text/plain", status: HTTPStatus = HTTPStatus.OK) -> None:
+    def _reply(self, body: bytes, media_type: str = "text/plain", status: int = 200) -> None:
         self.send_response(status)
         self.send_header("Content-Type", f"{media_type}; charset=utf-8")
-        self.send_header("Content-Length", str(len(body)))
+        if body:
+            self.send_header("Content-Length", str(len(body)))
         self.send_header("Cache-Control", "no-store")
         self.send_header("X-Content-Type-Options", "nosniff")
         self.send_header("X-Frame-Options", "DENY")
         self.end_headers()
         if self.command == "GET":
             self.wfile.write(body)
-
-    def version_string(self) -> str:
-        return "fastmr"
 
     def log_message(self, format: str, *args: Any) -> None:
         """Requests are no news about the job."""

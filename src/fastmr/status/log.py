@@ -6,10 +6,11 @@ anything below a warning, so it is imported only for those.
 
 import sys
 from collections.abc import Callable
+from functools import partial
 
 from fastmr.status.wording import printable
 
-_DEBUG, _INFO, _WARNING = 10, 20, 30
+_WARNING = 30
 
 before_writing: list[Callable[[], None]] = []
 """Called before each message. Progress bars use it to get out of the way."""
@@ -20,19 +21,7 @@ def make_room() -> None:
         clear()
 
 
-def debug(message: str, *arguments: object) -> None:
-    _write(_DEBUG, message, arguments)
-
-
-def info(message: str, *arguments: object) -> None:
-    _write(_INFO, message, arguments)
-
-
-def warning(message: str, *arguments: object) -> None:
-    _write(_WARNING, message, arguments)
-
-
-def _write(level: int, message: str, arguments: tuple[object, ...]) -> None:
+def _write(level: int, message: str, *arguments: object) -> None:
     if level < _WARNING and "logging" not in sys.modules:
         return
     import logging
@@ -41,4 +30,7 @@ def _write(level: int, message: str, arguments: tuple[object, ...]) -> None:
     if logger.isEnabledFor(level):
         make_room()
         shown = (argument if isinstance(argument, int | float) else printable(str(argument)) for argument in arguments)
-        logger.log(level, message, *shown, stacklevel=3)
+        logger.log(level, message, *shown, stacklevel=2)
+
+
+debug, info, warning = partial(_write, 10), partial(_write, 20), partial(_write, _WARNING)

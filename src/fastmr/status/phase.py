@@ -6,6 +6,7 @@ counters are taken back. No method's cost grows with the number of finished task
 
 import marshal
 from collections import Counter
+from heapq import heapreplace
 
 from msgspec import Struct
 
@@ -13,6 +14,8 @@ from fastmr.spec import Done
 from fastmr.status.report import AttemptEntry, HostEntry, Phase, Spread
 
 MOST_VALUES = 1000
+MEASURED_SECONDS = 1.0
+"""Of a phase or an attempt, before its pace is believed."""
 
 
 class SpreadTally:
@@ -32,23 +35,13 @@ class SpreadTally:
         if value > largest or holder == task:
             self._largest[place] = value, task
 
-    def mean(self) -> float:
-        return self._sum / max(len(self._values), 1)
-
     def spread(self) -> Spread:
         largest, task = max(self._largest, default=(0.0, 0))
-        return Spread(
-            values=[value for value, _ in self._largest],
-            sum=round(self._sum, 4),
-            mean=round(self.mean(), 4),
-            largest=largest,
-            largest_task=task,
-        )
+        values, mean = [value for value, _ in self._largest], self._sum / max(len(self._values), 1)
+        return Spread(values, round(self._sum, 4), round(mean, 4), largest, task)
 
 
 class Running(Struct, gc=False):
-    """An attempt in flight."""
-
     attempt: AttemptEntry
     host: HostEntry
     counters: dict[str, int] = {}
@@ -67,8 +60,12 @@ class Finished(Struct, gc=False):
 
 
 class PhaseStats:
-    def __init__(self, total: int, indexes: int) -> None:
-        self.total = total
+    def __init__(self, total: int, indexes: int, sizes: dict[int, int] | None) -> None:
+        """A task's work is its entry in `sizes`, or 1. With None it is records, and `size` is set from outside."""
+        self.total, self._sizes = total, sizes
+        self.size = total if sizes == {} else sum(max(size, 1) for size in (sizes or {}).values())
+        self._handled = self._measured = 0.0
+        """The work of finished tasks; and that of all which this run has finished, even if they were lost."""
         self.running: dict[int, dict[int, Running]] = {}
         self.finished: dict[int, Finished] = {}
         self.tried: set[int] = set()
@@ -79,6 +76,11 @@ class PhaseStats:
         self.last_commit: float | None = None
         self.failed = self.resumed = self.redone = self.backups = 0
 
+    def _work(self, task: int, counters: dict[str, int], fraction: float = 1.0) -> float:
+        if self._sizes is None:
+            return counters.get("reduce.input_records", 0)
+        return (self._sizes.get(task) or 1) * fraction
+
     def spend(self, time: dict[str, float]) -> None:
         for activity, seconds in time.items():
             self.time[activity] = self.time.get(activity, 0) + seconds
@@ -88,6 +90,8 @@ class PhaseStats:
         time = {**done.seconds, "other": max(0.0, attempt.seconds - sum(done.seconds.values()))}
         self.spend(time)
         self.counters.update(done.counters)
+        self._handled += (work := self._work(attempt.task, done.counters))
+        self._measured += work
         figures = marshal.dumps((done.counters, time))
         self.finished[attempt.task] = Finished(figures, run.host, attempt.slot, attempt.start)
         self.task_seconds.set(attempt.task, attempt.seconds)
@@ -95,6 +99,7 @@ class PhaseStats:
 
     def resume(self, task: int, done: Done) -> None:
         self.resumed += 1
+        self._handled += self._work(task, done.counters)
         self.counters.update(done.counters)
         self.finished[task] = Finished(marshal.dumps((done.counters, {})), None)
 
@@ -103,6 +108,7 @@ class PhaseStats:
         finished = self.finished.pop(task)
         figures: tuple[dict[str, int], dict[str, float]] = marshal.loads(finished.figures)
         counters, time = figures
+        self._handled -= self._work(task, counters)
         self.counters.subtract(counters)
         self.spend({activity: -seconds for activity, seconds in time.items()} | {"wasted": sum(time.values())})
         self.task_seconds.set(task, 0.0)
@@ -116,29 +122,26 @@ class PhaseStats:
             return None
         return max(self.running[task].values(), key=lambda run: run.attempt.fraction)
 
+    def counted(self, task: int) -> dict[str, int]:
+        return leader.counters if (leader := self.leader(task)) else {}
+
     def leaders(self) -> list[Running]:
-        return [run for task in self.running if (run := self.leader(task))]
+        return [*filter(None, map(self.leader, self.running))]
 
-    def live_counters(self) -> Counter[str]:
-        counters = self.counters.copy()
-        for run in self.leaders():
-            counters.update(run.counters)
-        return counters
-
-    def phase(self, now: float) -> Phase:
-        leaders, done = self.leaders(), len(self.finished)
+    def phase(self, hosts: list[HostEntry], now: float) -> Phase:
+        leaders = [(run, self._work(run.attempt.task, run.counters, run.attempt.fraction)) for run in self.leaders()]
+        done, handled = len(self.finished), self._handled + sum(work for _, work in leaders)
         total = max(self.total, done + len(leaders))
-        work = done + sum(run.attempt.fraction for run in leaders)
         return Phase(
             total=total,
             waiting=total - done - len(leaders),
             running=len(leaders),
             done=done,
             failed=self.failed,
-            fraction=1.0 if done == total else min(round(work / total, 4), 0.99),
+            fraction=1.0 if done == total else min(round(handled / self.size if self.size else done / total, 4), 0.99),
             start=self.start,
             end=self.last_commit if done == total else None,
-            seconds_left=self._seconds_left(work, total, leaders, now),
+            seconds_left=0.0 if done == total else self._seconds_left(leaders, hosts, now),
             resumed=self.resumed,
             redone=self.redone,
             backups=self.backups,
@@ -146,14 +149,26 @@ class PhaseStats:
             time={activity: round(max(0.0, seconds), 4) for activity, seconds in self.time.items()},
         )
 
-    def _seconds_left(self, work: float, total: int, leaders: list[Running], now: float) -> float | None:
-        """At the pace so far, but no less than a task that is overdue needs at its own."""
-        if len(self.finished) == total:
-            return 0.0
-        worked = work - self.resumed + self.redone
-        if self.start is None or worked <= 0:
+    def _seconds_left(self, leaders: list[tuple[Running, float]], hosts: list[HostEntry], now: float) -> float | None:
+        """Running tasks end at their own pace, and those that wait take the slots in turn, at the phase's."""
+        under_way, slots = sum(work for _, work in leaders), sum(host.slots for host in hosts if host.lost is None)
+        measured, start = self._measured + under_way, self.start
+        if start is None or now - start < MEASURED_SECONDS or not (measured and slots):
             return None
-        overdue = now - 2 * self.task_seconds.mean()
-        moving = (run.attempt for run in leaders if run.attempt.fraction > 0.05 and run.attempt.start < overdue)
-        stragglers = ((now - attempt.start) * (1 / attempt.fraction - 1) for attempt in moving)
-        return round(max([(now - self.start) * (total - work) / worked, *stragglers]), 2)
+        rest, waiting = max(self.size - self._handled - under_way, 0), self.total - len(self.finished) - len(leaders)
+        usual = (self.task_seconds.spread().sum + sum(now - run.attempt.start for run, _ in leaders)) / measured
+        tasks = []
+        for run, work in leaders:
+            age, fraction = run.reported - run.attempt.start, run.attempt.fraction
+            size = work / fraction if work and fraction else self._work(run.attempt.task, {}) or self.size / self.total
+            pace = age / work if work and fraction > 0.05 and age >= MEASURED_SECONDS else usual
+            tasks.append((max(size - work, 0), pace, now - run.reported))
+        begun = sum(left for left, _, _ in tasks)
+        scale = rest / begun if begun and (waiting <= 0 or begun > rest) else 1
+        ends = sorted([max(left * scale * pace - still, 0) for left, pace, still in tasks] + [0] * (slots - len(tasks)))
+        # Slots also stand idle between tasks, so the phase's pace counts all of their time.
+        offered = sum(host.slots * max((host.lost or now) - max(host.joined, start), 0) for host in hosts)
+        for _ in range(turns := min(waiting, 20 * slots)):
+            heapreplace(ends, ends[0] + (rest - begun * scale) * offered / measured / turns)
+        stuck = any(still > max(*ends, 2 * MEASURED_SECONDS) for _, _, still in tasks)
+        return None if stuck else round(max(0.01, *ends), 2)

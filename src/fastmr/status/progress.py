@@ -6,48 +6,15 @@ that fails is no reason for the job to.
 
 import os
 import sys
-from collections.abc import Callable, Iterator
+from collections.abc import Callable
 from contextlib import suppress
 from threading import Event, RLock, Thread
 from typing import Any, TextIO
 
 from fastmr.status import log
-from fastmr.status.report import Phase, Report
-from fastmr.status.wording import duration, one_line, size
-
-_BYTES = {"map": "map.input_bytes", "reduce": "reduce.input_bytes"}
-
-
-def _rows(report: Report) -> list[tuple[str, float, str]]:
-    """For each phase a label, how much is done, and a remark."""
-    prefix = f"round {report.rounds[-1].number} " if len(report.rounds) > 1 else ""
-    sending = [
-        (f"environment to {one_line(host)}", sent / total, f"{size(sent)} of {size(total)}")
-        for host, (sent, total) in report.sending.items()
-    ]
-    return sending + [
-        (f"{prefix}{kind}", phase.fraction, ", ".join(_facts(phase, report.counters.get(_BYTES.get(kind, "")), report)))
-        for kind, phase in report.phases.items()
-    ]
-
-
-def _facts(phase: Phase, nbytes: int | None, report: Report) -> Iterator[str]:
-    yield f"{phase.done:,}/{phase.total:,} tasks"
-    took = 0.0 if phase.start is None else (phase.end or report.seconds) - phase.start
-    if nbytes and took:
-        yield f"{size(nbytes / took)}/s"
-    if phase.end is not None:
-        yield f"took {duration(took)}"
-    elif phase.seconds_left:
-        yield f"{duration(max(phase.seconds_left, 1))} left"
-    if phase.failed:
-        yield f"{phase.failed:,} failed"
-
-
-def _summary(report: Report) -> list[str]:
-    from fastmr.status.text_report import headline, remarks
-
-    return [headline(report), *remarks(report)]
+from fastmr.status.report import Report
+from fastmr.status.summary import bars, summary
+from fastmr.status.wording import duration, one_line
 
 
 class Lines:
@@ -56,23 +23,23 @@ class Lines:
     delay, interval = 10.0, 30.0
 
     def __init__(self, stream: TextIO, *, always: bool) -> None:
-        self._stream, self._always = stream, always
-        self._drawn = False
+        self._stream, self._always, self._drawn = stream, always, False
 
     def say(self, line: str) -> None:
         print(one_line(line), file=self._stream, flush=True)
 
     def draw(self, report: Report) -> None:
         self._drawn = True
-        phases = "; ".join(f"{label} {fraction:.0%} ({remark})" for label, fraction, remark in _rows(report))
+        phases = "; ".join(f"{label} {fraction:.0%} ({remark})" for label, fraction, remark in bars(report))
         self.say(f"{report.name} at {duration(report.seconds)}: {phases}")
 
     def clear(self) -> None:
         """Make room for other text."""
 
     def finish(self, report: Callable[[], Report]) -> None:
+        self.clear()
         if (self._always or self._drawn) and (ended := report()).state == "succeeded":
-            for line in _summary(ended):
+            for line in summary(ended):
                 self.say(line)
         self._drawn = False
 
@@ -87,7 +54,7 @@ class Bars(Lines):
         self._bars: list[Any] = []
 
     def draw(self, report: Report) -> None:
-        rows = _rows(report)
+        rows = bars(report)
         columns = min(os.get_terminal_size(self._stream.fileno()).columns or 80, 110) - 1
         label_width = max(len(label) for label, _, _ in rows)
         bar_width = max(5, columns - label_width - 60)
@@ -114,10 +81,6 @@ class Bars(Lines):
         while self._bars:
             self._bars.pop().close()
 
-    def finish(self, report: Callable[[], Report]) -> None:
-        self.clear()
-        super().finish(report)
-
 
 class NotebookBars(Lines):
     """For a notebook: one output, which every round redraws."""
@@ -133,12 +96,12 @@ class NotebookBars(Lines):
         self._show(report, [report.name])
 
     def finish(self, report: Callable[[], Report]) -> None:
-        self._show(ended := report(), _summary(ended))
+        self._show(ended := report(), summary(ended))
 
     def _show(self, report: Report, lines: list[str]) -> None:
         from fastmr.status.notebook import progress_html
 
-        bundle = {"text/plain": "\n".join(map(one_line, lines)), "text/html": progress_html(lines, _rows(report))}
+        bundle = {"text/plain": "\n".join(map(one_line, lines)), "text/html": progress_html(lines, bars(report))}
         self._output.update(bundle, raw=True)
 
 
@@ -159,17 +122,11 @@ class Display:
     """Keeps one view up to date, until it is closed."""
 
     def __init__(self, report: Callable[[], Report], *, always: bool, inline: bool) -> None:
-        self._report = report
-        self._view = _choose(always, inline)
-        self._lock = RLock()
-        self._closed = Event()
+        self._report, self._view = report, _choose(always, inline)
+        self._lock, self._closed = RLock(), Event()
         self._painter = Thread(target=self._paint, name="fastmr-progress", daemon=True)
         self._painter.start()
         log.before_writing.append(self._clear)
-
-    def say(self, line: str) -> None:
-        with self._lock, suppress(OSError):
-            self._view.say(line)
 
     def _clear(self) -> None:
         with self._lock, suppress(OSError):

@@ -3,20 +3,17 @@
 A series adds up to the bytes it was given. Memory is constant: when the run outgrows the intervals, they double.
 """
 
-from typing import Literal
-
 from fastmr.status.report import Rates
 
-Flow = Literal["input", "shuffle", "output"]
 INTERVALS = 240
 
 
 class RateMeter:
     def __init__(self) -> None:
         self._step = 1 / 32
-        self._series: dict[Flow, list[float]] = {flow: [0.0] * INTERVALS for flow in ("input", "shuffle", "output")}
+        self._series = {flow: [0.0] * INTERVALS for flow in ("input", "shuffle", "output")}
 
-    def add(self, flow: Flow, nbytes: int, since: float, now: float) -> None:
+    def add(self, flow: str, nbytes: int, since: float, now: float) -> None:
         """Spread `nbytes` evenly over the time from `since` to `now`."""
         self._reach(now)
         series, step = self._series[flow], self._step

@@ -1,7 +1,7 @@
 """The layout of `_report.json`, which is also that of `/status.json`.
 
 Users store reports, so within one `VERSION` a field is never removed or given another meaning, and a new field has a
-default. Times are seconds since the run began; sizes are bytes. No list grows with the number of tasks.
+default. Times are seconds since the run began; sizes are bytes. docs/status.md describes the fields.
 """
 
 from typing import Annotated, Literal
@@ -23,7 +23,11 @@ Role = Literal["first", "retry", "backup"]
 class Outline(Struct):
     """What the driver knows of a planned round. It is not stored."""
 
-    sizes: dict[int, int]
+    maps: int = 0
+    reducers: int = 0
+    input_size: int = 0
+    samples: int = 0
+    sizes: dict[int, int] = {}
     """The bytes of each map that will run."""
     undivided: set[int] = set()
     """The maps that a lower split size would leave as they are."""
@@ -32,7 +36,7 @@ class Outline(Struct):
     combines: bool = False
 
 
-class Tasks(Struct, kw_only=True):
+class Tasks(Struct):
     """The tasks of one phase. Waiting, running and done add up to the total; `failed` counts attempts."""
 
     total: int
@@ -42,11 +46,8 @@ class Tasks(Struct, kw_only=True):
     failed: int
 
 
-class Spread(Struct, kw_only=True):
-    """One figure of every task in a phase."""
-
+class Spread(Struct):
     values: list[float]
-    """In task order. Beyond 1,000 tasks, each is the largest of a run of neighbours."""
     sum: float
     mean: float
     largest: float
@@ -59,56 +60,55 @@ class Phase(Tasks, kw_only=True):
     end: float | None
     seconds_left: float | None
     resumed: int
-    """Tasks that an earlier run had finished."""
     redone: int
-    """Times that a finished task's output was lost."""
     backups: int
     task_seconds: Spread
     time: dict[str, float]
-    """Slot seconds by activity."""
 
 
 class KeyShare(Struct):
     key: str
     size: int
     share: float
-    """Of all that the reducers received."""
-    partition: int
+    """Of the bytes that the maps sent or, in `Skew`, that the reducers received."""
+    partition: int | None
+    records: int = 0
+    record_share: float = 0.0
+    seconds: float = 0.0
 
 
-class Skew(Struct, kw_only=True):
+class Skew(Struct):
     partition_bytes: Spread
     ratio: float
-    """The largest partition over the mean."""
     largest_share: float
     heavy_keys: list[KeyShare]
     heaviest_map_key: HeavyKey | None
     """The most bytes that one map sent for one key."""
 
 
-class CriticalPath(Struct, kw_only=True):
+class CriticalPath(Struct):
     """Condition c.3, as measured."""
 
     serial_seconds: float
-    """All map and reduce tasks, one after another."""
     slowest_map_seconds: float
     slowest_reduce_seconds: float
     speedup_limit: float
-    """Serial time over the slowest map plus the slowest reduce: what any number of slots could gain."""
 
 
-class RoundDetail(Struct, kw_only=True):
-    """What `Report` says of the latest round."""
-
+class RoundDetail(Struct):
     input_size: int
     phases: dict[Kind, Phase]
     skew: Skew | None
     c3: CriticalPath
+    hot_keys: list[KeyShare] = []
+
+
+class Advice(Struct):
+    option: str
+    text: str
 
 
 class Round(Struct, kw_only=True):
-    """One round."""
-
     number: int
     name: str
     state: State
@@ -123,6 +123,8 @@ class Round(Struct, kw_only=True):
     resumed: bool = False
     """An earlier run finished it, and the times are that run's."""
     detail: RoundDetail | None = None
+    warnings: list[str] = []
+    advice: list[Advice] = []
     fingerprint: str = ""
     """Of a round before the last: its code and input, by which `resume` knows it again."""
     parts: dict[str, int] = {}
@@ -140,7 +142,7 @@ class Rates(Struct):
     output: list[int]
 
 
-class HostEntry(Struct, kw_only=True):
+class HostEntry(Struct):
     name: str
     slots: int
     memory: int
@@ -153,7 +155,6 @@ class HostEntry(Struct, kw_only=True):
     redone: int = 0
     """Finished tasks whose output was lost here."""
     interrupted: list[str] = []
-    """The latest attempts lost here: what a dead host was running."""
 
 
 class Span(Struct, array_like=True, gc=False):
@@ -176,9 +177,7 @@ class Lane(Struct):
     spans: list[Span]
 
 
-class AttemptEntry(Struct, kw_only=True):
-    """An attempt that is running, went wrong or printed something."""
-
+class AttemptEntry(Struct):
     id: int
     round: int
     kind: Kind
@@ -197,17 +196,6 @@ class AttemptEntry(Struct, kw_only=True):
     status: str = ""
     """What the task last said of itself."""
     abridged: bool = False
-    """In `/status.json`: `/attempts/ID.json` has more of the text."""
-
-    @property
-    def label(self) -> str:
-        return f"{self.kind} {self.task}"
-
-
-class Advice(Struct):
-    option: str
-    """As `Job` or `Job.run` spells it."""
-    text: str
 
 
 class Report(Struct, kw_only=True):
@@ -215,7 +203,6 @@ class Report(Struct, kw_only=True):
     version: int = VERSION
     fastmr: str
     started: float
-    """Unix time."""
     seconds: float
     state: State
     error: str | None
@@ -224,7 +211,6 @@ class Report(Struct, kw_only=True):
     name: str
     seconds_left: float | None
     input_size: int
-    """As planned; the counters say how much was read."""
     counters: dict[str, int]
     phases: dict[Kind, Phase]
     skew: Skew | None
@@ -233,7 +219,6 @@ class Report(Struct, kw_only=True):
     # The whole run.
     rounds: Annotated[list[Round], Meta(min_length=1)]
     time: dict[str, float]
-    """Slot seconds by activity: those of `Done.seconds`, `other`, and `wasted` on attempts that did not count."""
     rates: Rates
     hosts: list[HostEntry]
     timeline: list[Lane]
@@ -244,7 +229,7 @@ class Report(Struct, kw_only=True):
     warnings: list[str]
     advice: list[Advice]
     sending: dict[str, tuple[int, int]] = {}
-    """The hosts to which the environment is on its way, each with the bytes sent and their total."""
+    """For each host that awaits the environment, the bytes sent and their total."""
 
 
 class _Stamp(Struct):
@@ -253,7 +238,6 @@ class _Stamp(Struct):
 
 
 def decode(content: bytes, name: str) -> Report:
-    """The report that the file `name` holds."""
     try:
         stamp = msgspec.json.decode(content, type=_Stamp)
         if stamp.format != FORMAT:

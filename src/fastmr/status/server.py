@@ -6,7 +6,7 @@ itself. However many ask, snapshots take at most a hundredth of the time. HTTP i
 
 import socket
 import time
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from contextlib import suppress
 from threading import Condition, Lock
 
@@ -16,8 +16,8 @@ from fastmr.wire.server import ThreadingServer
 MOST_CLIENTS = 64
 """Beyond that, the oldest are dropped."""
 FRESH_SECONDS = 0.1
-FAREWELL_SECONDS = 0.25
-"""How long the end of the job waits for open pages to take the last snapshot."""
+REFRESH_SECONDS = FAREWELL_SECONDS = 1.0
+"""Between snapshots; and the most that the end of the job waits for open pages to take the last."""
 
 
 def _address(status: int | str) -> tuple[str, int]:
@@ -37,12 +37,9 @@ def _hang_up(clients: list[socket.socket]) -> None:
 class StatusServer:
     """Has its port from the moment it is made, and answers from `start` until `close`."""
 
-    def __init__(
-        self, status: int | str, snapshot: Callable[[], bytes], attempt: Callable[[int], bytes | None]
-    ) -> None:
+    def __init__(self, status: int | str, content: Callable[[str, int], bytes | None]) -> None:
         self.host, port = _address(status)
-        self.attempt = attempt
-        self._snapshot = snapshot
+        self._content = content
         try:
             family = socket.AF_INET6 if ":" in self.host else socket.AF_INET
             listening = socket.create_server((self.host, port), family=family)
@@ -54,9 +51,8 @@ class StatusServer:
         self._server = ThreadingServer(listening, self._serve, "fastmr-status")
         self._clients: list[socket.socket] = []
         self._followers: set[socket.socket] = set()
-        self._roster = Condition()
-        self._cache_lock = Lock()
-        self._cached, self._stale_at = b"", 0.0
+        self._roster, self._cache_lock = Condition(), Lock()
+        self._cached: dict[str, tuple[float, bytes | None]] = {}
 
     @property
     def url(self) -> str:
@@ -66,23 +62,31 @@ class StatusServer:
     def start(self) -> None:
         self._server.start()
 
-    def snapshot(self) -> bytes:
+    def get(self, name: str, number: int = 0) -> bytes | None:
+        """`status` or `view`, or one of the `rounds` or `attempts`."""
+        if number:
+            return self._content(name, number)
         with self._cache_lock:
-            if time.monotonic() >= self._stale_at:
-                began = time.thread_time()
-                self._cached = self._snapshot()
-                self._stale_at = time.monotonic() + max(FRESH_SECONDS, 100 * (time.thread_time() - began))
-            return self._cached
+            if time.monotonic() >= self._cached.get(name, (0,))[0]:
+                began, content = time.thread_time(), self._content(name, 0)
+                fresh = max(FRESH_SECONDS, 100 * (time.thread_time() - began))
+                self._cached[name] = time.monotonic() + fresh, content
+            return self._cached[name][1]
 
-    def follow(self, client: socket.socket, seconds: float) -> None:
-        """Wait so long, or until the job ends. That is how an open page learns of the end without delaying it."""
+    def follow(self, client: socket.socket) -> Iterator[bytes | None]:
+        """The view now and then, and a last time as the job ends."""
         with self._roster:
             self._followers.add(client)
-        self._server.closing.wait(seconds)
+        while not self._server.closing.is_set():
+            yield self.get("view")
+            self._server.closing.wait(REFRESH_SECONDS)
+        yield self.get("view")
 
     def close(self) -> None:
         with self._cache_lock:
-            self._stale_at = 0.0
+            self._cached.clear()
+        if self._followers:
+            self.get("view")
         self._server.close()
         with self._roster:
             self._roster.wait_for(lambda: not self._followers, FAREWELL_SECONDS)

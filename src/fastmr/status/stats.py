@@ -1,152 +1,146 @@
 """The figures of a whole run: events go in, and a `Report` comes out at any time.
 
-It has no clock, lock or I/O; the time is an argument. News of an attempt that is not running is ignored.
+An event costs a few microseconds, under a lock that is never held during I/O. News of an attempt that is not running
+is ignored.
 """
 
-from collections import Counter, deque
-from collections.abc import Iterator
-from itertools import chain, islice
+import time
+from collections import Counter
+from collections.abc import Callable, Iterator
+from functools import wraps
+from itertools import chain, count, islice
+from operator import attrgetter
+from threading import RLock
+from typing import Any, TypeVar, cast
 
 from msgspec.structs import replace
 
 from fastmr import __version__
 from fastmr.spec import Done, Failed, Kind, Progress, Skipped, Task
-from fastmr.status.advice import advise, warn
-from fastmr.status.attempts import ERROR_TEXT, AttemptLogs
-from fastmr.status.phase import PhaseStats, Running
+from fastmr.status.attempts import ERROR_TEXT, AttemptLogs, abridge
+from fastmr.status.phase import Running
 from fastmr.status.rates import RateMeter
-from fastmr.status.report import AttemptEntry, HostEntry, Outcome, Report, Role, Round, State
-from fastmr.status.round import RoundStats, seconds_left
+from fastmr.status.report import AttemptEntry, HostEntry, Outcome, Outline, Report, Role, Round, State
+from fastmr.status.round import RoundStats
+from fastmr.status.summary import time_spent
 from fastmr.status.timeline import Timeline
 from fastmr.status.wording import ACTIVITIES, clip
 
 MOST_ROUNDS = 1000
 """In the live report, which has the latest."""
-MOST_SKIPPED = 100
-MOST_RUNNING = 50
-NAME_TEXT = 200
+MOST_SKIPPED, MOST_RUNNING, NAME_TEXT = 100, 50, 200
+
+_Method = TypeVar("_Method", bound=Callable[..., Any])
+_id = attrgetter("id")
+
+
+def event(method: _Method) -> _Method:
+    """The method runs under the lock, with `_now` up to date."""
+
+    @wraps(method)
+    def locked(self: "RunStats", *arguments: Any, **named: Any) -> Any:
+        with self._lock:
+            self._now = round(self._clock() - self._origin, 4)
+            return method(self, *arguments, **named)
+
+    return cast(_Method, locked)
 
 
 class RunStats:
-    def __init__(self, started: float) -> None:
-        self.logs = AttemptLogs()
-        self._started = started
-        self._meter = RateMeter()
-        self._timeline = Timeline()
+    def __init__(self, clock: Callable[[], float]) -> None:
+        self._clock, self._origin, self._now, self._started = clock, clock(), 0.0, round(time.time(), 3)
+        self._lock, self._logs, self._meter, self._timeline = RLock(), AttemptLogs(), RateMeter(), Timeline()
         self._hosts: list[HostEntry] = []
         self._present: dict[str, HostEntry] = {}
-        self._attempts = 0
+        self._ids = count(1)
         self._skipped: dict[tuple[int, Kind, int], list[Skipped]] = {}
         self._rounds: list[Round] = []
         """Those that have finished."""
-        self._brief_rounds: deque[Round] = deque(maxlen=MOST_ROUNDS)
         self._past_time: Counter[str] = Counter()
-        self._skew_warnings: dict[str, tuple[int, list[str]]] = {}
         self._end: float | None = None
         self._error: BaseException | str | None = None
-        self.warnings: dict[str, None] = {}
-        self.sending: dict[str, tuple[int, int]] = {}
-        self.round = RoundStats(0, "", 0.0, self._meter)
+        self._warnings: list[str] = []
+        self._sending: dict[str, tuple[int, int]] = {}
+        self._round = RoundStats(0, "", 0.0, self._meter, Outline())
         """The latest that this run has worked on."""
 
-    @property
-    def has_rounds(self) -> bool:
-        return bool(self.round.number or self._rounds)
-
-    def round_started(
-        self, number: int, name: str, samples: int, maps: int, reducers: int, size: int, now: float
-    ) -> None:
+    @event
+    def _start_round(self, number: int, name: str, outline: Outline) -> None:
         """It takes the place of any round that has not finished."""
-        self._stop_attempts(now)
-        self._error = None
-        self.round = RoundStats(number, clip(name, NAME_TEXT), now, self._meter)
-        self.round.plan(samples, maps, reducers, size)
+        self._stop_attempts()
+        self._round = RoundStats(number, clip(name, NAME_TEXT), self._now, self._meter, outline)
 
-    def round_ended(self, counters: dict[str, int], now: float) -> Round:
-        self._stop_attempts(now)
-        self.round.end, self.round.final_counters, self.round.state = now, dict(counters), "succeeded"
-        entry = self.round.entry(now)
-        assert entry.detail
-        for phase in entry.detail.phases.values():
-            self._past_time.update(phase.time)
-        self._skew_warnings[entry.name] = entry.number, warn(entry.detail.skew)
-        self.add_round(entry)
+    @event
+    def _end_round(self, state: State, counters: dict[str, int], **facts: Any) -> Round:
+        self._stop_attempts()
+        if self._round.end is None:
+            self._round.end, self._round.state, self._round.final_counters = self._now, state, dict(counters)
+        entry = replace(self._entry(), **facts)
+        if state == "succeeded" and entry.detail:
+            self._past_time.update(time_spent(entry.detail))
+            self._rounds[entry.number - 1 :] = [entry]
         return entry
 
-    def add_round(self, entry: Round) -> None:
-        """It has finished, in this run or an earlier one."""
-        self._rounds[entry.number - 1 :] = [entry]
-        if self._brief_rounds and self._brief_rounds[-1].number == entry.number:
-            self._brief_rounds.pop()
-        self._brief_rounds.append(replace(entry, detail=None, parts={}))
+    @event
+    def _entry(self) -> Round:
+        return self._round.entry(self._hosts, self._now)
 
-    def round_failed(self, error: BaseException | str, now: float) -> None:
-        self._stop_attempts(now)
-        if self.round.end is None:
-            self.round.end, self.round.state = now, _state_after(error)
+    @event
+    def round_resumed(self, entry: Round) -> None:
+        self._rounds[entry.number - 1 :] = [replace(entry, resumed=True)]
 
-    def run_ended(self, error: BaseException | str | None, now: float) -> None:
-        self._end, self._error = now, error
+    def _stop_attempts(self) -> None:
+        for attempt in list(self._running()):
+            self._end_attempt(attempt.kind, attempt.task, attempt.attempt, "killed", None)
 
-    def _stop_attempts(self, now: float) -> None:
-        for attempt in [run.attempt for run in self._running()]:
-            self.attempt_ended(attempt.kind, attempt.task, attempt.attempt, "killed", None, "", "", now)
-
-    def host_joined(self, name: str, slots: int, memory: int, now: float) -> HostEntry:
-        host = self._present[name] = HostEntry(name=name, slots=slots, memory=memory, joined=now)
+    @event
+    def _add_host(self, name: str, slots: int, memory: int) -> HostEntry:
+        host = self._present[name] = HostEntry(name, slots, memory, self._now)
         self._hosts.append(host)
         return host
 
-    def host_lost(self, name: str, reason: str, now: float) -> None:
-        host = self._present.get(name) or self.host_joined(name, 0, 0, now)
-        host.lost, host.reason = now, clip(reason, ERROR_TEXT)
+    @event
+    def _lose_host(self, name: str, reason: str) -> None:
+        host = self._present.get(name) or self._add_host(name, 0, 0)
+        host.lost, host.reason = self._now, clip(reason, ERROR_TEXT)
 
-    def attempt_started(self, task: Task, host_name: str, slot: int, backup: bool, now: float) -> None:
-        stats, host = self.round.tasks[task.kind], self._present[host_name]
-        role: Role = "backup" if backup else "retry" if task.index in stats.tried else "first"
-        self._attempts += 1
-        attempt = AttemptEntry(
-            id=self._attempts,
-            round=self.round.number,
-            kind=task.kind,
-            task=task.index,
-            attempt=task.attempt,
-            role=role,
-            host=host_name,
-            slot=slot,
-            start=now,
-        )
-        stats.running.setdefault(task.index, {})[task.attempt] = Running(attempt, host, reported=now)
-        stats.tried.add(task.index)
+    @event
+    def attempt_started(self, task: Task, name: str, slot: int, backup: bool) -> None:
+        kind, index, now = task.kind, task.index, self._now
+        stats, host = self._round.tasks[kind], self._present[name]
+        role: Role = "backup" if backup else "retry" if index in stats.tried else "first"
+        attempt = AttemptEntry(next(self._ids), self._round.number, kind, index, task.attempt, role, name, slot, now)
+        stats.running.setdefault(index, {})[task.attempt] = Running(attempt, host, reported=now)
+        stats.tried.add(index)
         stats.backups += backup
-        if stats.start is None:
-            stats.start = now
+        stats.start = now if stats.start is None else stats.start
         host.running += 1
-        if task.kind == "reduce" and role == "first":
-            self.round.waited(max(host.joined, self._timeline.free_since(host_name, slot)), now)
+        if kind == "reduce" and role == "first":
+            self._round.waited(max(host.joined, self._timeline.free_since(name, slot)), now)
 
-    def attempt_progress(self, kind: Kind, index: int, number: int, progress: Progress, now: float) -> None:
-        stats = self.round.tasks[kind]
+    @event
+    def _advance(self, kind: Kind, index: int, number: int, progress: Progress) -> None:
+        stats = self._round.tasks[kind]
         if run := stats.running.get(index, {}).get(number):
-            before, run.attempt.status = _counted(stats, index), progress.status
+            before, run.attempt.status = stats.counted(index), progress.status
             run.attempt.fraction, run.counters = round(min(progress.fraction, 1.0), 4), progress.counters
-            if (after := _counted(stats, index)) != before:
-                self.round.recount(kind, index, before, after, run.reported, now)
-                run.reported = now
+            self._round.keys.reduced(index, progress.slow_keys)
+            if (after := stats.counted(index)) != before:
+                self._round.recount(kind, index, before, after, run.reported, self._now)
+                run.reported = self._now
 
-    def attempt_ended(
-        self,
-        kind: Kind,
-        index: int,
-        number: int,
-        outcome: Outcome,
-        result: Done | Failed | None,
-        stdout: str,
-        stderr: str,
-        now: float,
+    @event
+    def attempt_printed(self, kind: Kind, index: int, number: int, stdout: str, stderr: str) -> None:
+        """All that a running attempt has printed so far."""
+        if run := self._round.tasks[kind].running.get(index, {}).get(number):
+            run.attempt.stdout, run.attempt.stderr = stdout, stderr
+
+    @event
+    def _end_attempt(
+        self, kind: Kind, index: int, number: int, outcome: Outcome, result: Done | Failed | None, *printed: str
     ) -> AttemptEntry | None:
-        stats = self.round.tasks[kind]
-        before = _counted(stats, index)
+        stats, now = self._round.tasks[kind], self._now
+        before = stats.counted(index)
         run = stats.running.get(index, {}).pop(number, None)
         if run is None:
             return None
@@ -159,104 +153,99 @@ class RunStats:
             attempt.fraction = 1.0
             host.done += 1
             stats.commit(run, result)
-            self.round.recount(kind, index, before, result.counters, run.reported, now)
+            self._round.recount(kind, index, before, result.counters, run.reported, now)
             self._take_findings(kind, index, result)
         else:
             stats.spend({"wasted": attempt.seconds})
             if index not in stats.finished:
-                self.round.recount(kind, index, before, _counted(stats, index), now, now)
-            if outcome != "killed":
-                stats.failed += 1
-                host.failed += 1
+                self._round.recount(kind, index, before, stats.counted(index), now, now)
+                if isinstance(result, Failed):
+                    self._take_findings(kind, index, result)
+            stats.failed += outcome != "killed"
+            host.failed += outcome != "killed"
             if outcome == "lost":
-                host.interrupted = [*host.interrupted, attempt.label][-max(host.slots, 1) :]
+                host.interrupted = [*host.interrupted, f"{kind} {index}"][-max(host.slots, 1) :]
         self._timeline.add(attempt)
-        self.logs.add(
-            attempt,
-            result.message if isinstance(result, Failed) else "",
-            stdout or attempt.stdout,
-            stderr or attempt.stderr,
-        )
+        error = result.message if isinstance(result, Failed) else ""
+        self._logs.add(attempt, error, *(printed if any(printed) else (attempt.stdout, attempt.stderr)))
         return attempt
 
-    def task_lost(self, kind: Kind, index: int, now: float) -> None:
-        stats = self.round.tasks[kind]
+    @event
+    def task_lost(self, kind: Kind, index: int) -> None:
+        """A finished task must be done again."""
+        stats = self._round.tasks[kind]
         if finished := stats.finished.get(index):
             counters = stats.retract(index)
             if finished.host:
                 finished.host.redone += 1
                 self._timeline.mark_redone(finished.host.name, finished.slot, kind, finished.start)
-                self.round.recount(kind, index, counters, _counted(stats, index), now, now)
+                self._round.recount(kind, index, counters, stats.counted(index), self._now, self._now)
 
+    @event
     def task_resumed(self, kind: Kind, index: int, done: Done) -> None:
-        self.round.tasks[kind].resume(index, done)
+        self._round.tasks[kind].resume(index, done)
         self._take_findings(kind, index, done)
 
-    def _take_findings(self, kind: Kind, index: int, done: Done) -> None:
-        self.round.weigh(kind, index, done)
-        if done.skipped and kind != "sample" and len(self._skipped) < MOST_SKIPPED:
-            self._skipped[self.round.number, kind, index] = done.skipped[:MOST_SKIPPED]
+    @event
+    def shuffled(self, nbytes: int) -> None:
+        """So many more bytes of map output have been fetched for reducers."""
+        self._round.fetched(nbytes, self._now)
 
-    def _running(self) -> Iterator[Running]:
-        return (run for stats in self.round.tasks.values() for task in stats.running.values() for run in task.values())
+    def _take_findings(self, kind: Kind, index: int, result: Done | Failed) -> None:
+        if isinstance(result, Done):
+            self._round.weigh(kind, index, result)
+        self._skipped.pop(task := (self._round.number, kind, index), None)
+        if result.skipped and kind != "sample" and len(self._skipped) < MOST_SKIPPED:
+            self._skipped[task] = result.skipped[:MOST_SKIPPED]
 
-    def report(self, now: float, *, abridged: bool = False, as_of: Round | None = None) -> Report:
-        """The run so far, or up to a finished round. It shares objects, so encode it before the next event."""
-        now, error = now if self._end is None else self._end, self._error
-        rounds, time = list(self._brief_rounds if abridged else self._rounds), self._past_time.copy()
-        if as_of:
-            rounds, error = [each for each in rounds if each.number <= as_of.number], None
-        elif self.round.state != "succeeded" and self.round.number > len(self._rounds):
-            rounds.append(self.round.entry(now))
-        latest = as_of or (rounds[-1] if rounds and rounds[-1].detail else self._rounds[-1] if self._rounds else None)
-        latest = latest or self.round.entry(now)
+    def _running(self) -> Iterator[AttemptEntry]:
+        tasks = (task for stats in self._round.tasks.values() for task in stats.running.values())
+        return (run.attempt for task in tasks for run in task.values())
+
+    @event
+    def _report(self, *, abridged: bool = True, as_of: Round | None = None) -> Report:
+        """The run so far, or up to a finished round. It shares objects, which the next event may change."""
+        now, error = self._now if self._end is None else self._end, None if as_of else self._error
+        rounds = self._rounds[: as_of.number] or [as_of] if as_of else self._rounds[:]
+        if not as_of and (not rounds or (self._round.state != "succeeded" and self._round.number > len(rounds))):
+            rounds.append(self._entry())
+        rounds, latest, time = rounds[-MOST_ROUNDS:] if abridged else rounds, rounds[-1], self._past_time.copy()
         detail = latest.detail
         assert detail
-        for phase in () if latest.state == "succeeded" else detail.phases.values():
-            time.update(phase.time)
-        running = sorted((run.attempt for run in self._running()), key=lambda attempt: attempt.id)
+        time.update({} if latest.state == "succeeded" else time_spent(detail))
+        running = sorted(self._running(), key=_id)
         for attempt in running:
             attempt.seconds = round(now - attempt.start, 4)
-        skew_warnings = [
-            text if number == latest.number else f"Round {number}: {text}"
-            for number, texts in self._skew_warnings.values()
-            for text in texts
-        ]
-        report = Report(
+        skewed = {each.name: each for each in rounds if each.warnings}.values()
+        warnings = [f"Round {each.number}: " * (latest.number > 1) + text for each in skewed for text in each.warnings]
+        left = [phase.seconds_left for phase in detail.phases.values()]
+        return Report(
             fastmr=__version__,
             started=self._started,
             seconds=now,
-            state=_state_after(error) if error else "succeeded" if as_of or self._end is not None else "running",
+            state=state_after(error) if error else "succeeded" if as_of or self._end is not None else "running",
             error=clip("\n".join([str(error or ""), *getattr(error, "__notes__", ())]).strip(), ERROR_TEXT) or None,
             name=latest.name,
-            seconds_left=seconds_left(detail.phases, latest.counters, now) if latest.state == "running" else None,
+            seconds_left=round(sum(filter(None, left)), 2) if latest.state == "running" and None not in left else None,
             input_size=detail.input_size,
             counters=latest.counters,
             phases=detail.phases,
             skew=detail.skew,
             c3=detail.c3,
-            rounds=rounds or [latest],
+            rounds=rounds,
             time={activity: round(time[activity], 4) for activity in ACTIVITIES},
             rates=self._meter.rates(now),
             hosts=self._hosts,
             timeline=self._timeline.lanes(running),
-            running=running[:MOST_RUNNING],
-            attempts=self.logs.attempts(abridged=abridged),
-            attempts_omitted=self.logs.omitted,
+            running=[abridge(attempt) for attempt in running[:MOST_RUNNING]],
+            attempts=sorted((self._logs.abridged if abridged else self._logs.whole).values(), key=_id),
+            attempts_omitted=self._logs.omitted,
             skipped=list(islice(chain(*self._skipped.values()), MOST_SKIPPED)),
-            warnings=[*skew_warnings, *self.warnings],
-            advice=[],
-            sending={host: sizes for host, sizes in self.sending.items() if sizes[0] < sizes[1]},
+            warnings=warnings + self._warnings,
+            advice=max(rounds, key=attrgetter("seconds")).advice,
+            sending={host: sizes for host, sizes in self._sending.items() if sizes[0] < sizes[1]},
         )
-        report.advice = advise(report)
-        return report
 
 
-def _state_after(error: BaseException | str) -> State:
+def state_after(error: BaseException | str) -> State:
     return "interrupted" if isinstance(error, KeyboardInterrupt) else "failed"
-
-
-def _counted(stats: PhaseStats, task: int) -> dict[str, int]:
-    """What a task that is not done has counted so far."""
-    leader = stats.leader(task)
-    return leader.counters if leader else {}

@@ -23,12 +23,9 @@ def _span(attempt: AttemptEntry) -> Span:
 class Timeline:
     def __init__(self) -> None:
         self._lanes: dict[tuple[str, int], list[Span]] = {}
-        self._count = 0
-        self._limit = MOST_SPANS
-        self._grain = 1 / 1024
+        self._count, self._limit, self._grain = 0, MOST_SPANS, 1 / 1024
 
     def add(self, attempt: AttemptEntry) -> None:
-        """Record an attempt that has ended."""
         span = _span(attempt)
         insort(self._lanes.setdefault((attempt.host, attempt.slot), []), span, key=_start)
         self._count += 1

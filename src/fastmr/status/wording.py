@@ -5,16 +5,8 @@ _UNPRINTABLE = [*range(0x09), *range(0x0B, 0x20), *range(0x7F, 0xA0), *range(0x2
 _ESCAPES = {code: ascii(chr(code))[1:-1] for code in _UNPRINTABLE}
 _LINE_ESCAPES = {**_ESCAPES, 0x09: "\\t", 0x0A: "\\n"}
 
-ACTIVITIES = {
-    "user": "user code",
-    "sort": "sort",
-    "spill": "spill",
-    "shuffle": "shuffle",
-    "merge": "merge",
-    "output": "output",
-    "other": "task overhead",
-    "wasted": "wasted work",
-}
+ACTIVITIES = {name: name for name in ("user", "sort", "spill", "shuffle", "merge", "output", "other", "wasted")}
+ACTIVITIES.update(user="user code", other="task overhead", wasted="wasted work")
 
 
 def size(nbytes: float) -> str:

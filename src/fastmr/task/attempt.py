@@ -64,10 +64,14 @@ class Attempt:
         return Progress(min(1.0, work.fraction()), steps, counts | counters, work.context._status, work.slow_keys())
 
     def _run_passes(self) -> Done:
+        started, wasted = perf_counter(), 0.0
         # What a pass sets in context variables, such as NumPy's error handling, ends with it.
         while (done := copy_context().run(self._try_fresh_pass)) is None:
             self._passes += 1
+            wasted = perf_counter() - started
             _remove_engine_files(self._env.folder)
+        if wasted:
+            done.seconds["wasted"] = wasted
         return done
 
     def _try_fresh_pass(self) -> Done | None:

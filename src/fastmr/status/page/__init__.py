@@ -1,6 +1,6 @@
-"""Puts the status page together: one file with its styles, its script and a report inside.
+"""Puts the status page together: one file with its styles, its script and a `View` inside.
 
-The report reaches the page as JSON in which no `<` is left, and the script writes it only as text. The page's policy
+The view reaches the page as JSON in which no `<` is left, and the script writes it only as text. The page's policy
 lets just that one script run and nothing be loaded, so even a slip in it could not run a user's text.
 """
 
@@ -10,7 +10,7 @@ from hashlib import sha256
 from pathlib import Path
 from string import Template
 
-_SCRIPTS = ("elements.js", "history.js", "overview.js", "details.js", "main.js")
+_SCRIPTS = ("elements.js", "charts.js", "main.js")
 
 
 def _asset(name: str) -> str:
@@ -29,6 +29,6 @@ def _shell(live: bool) -> bytes:
     return Template(_asset("index.html")).substitute(fields, style=style, script=script).encode()
 
 
-def render(report: bytes, *, live: bool) -> bytes:
-    """The page for a report that is encoded as JSON. A `live` page goes on to ask its server for newer ones."""
-    return _shell(live).replace(b"REPORT", report.replace(b"<", b"\\u003c"), 1)
+def render(view: bytes, *, live: bool) -> bytes:
+    """`view` is JSON. A `live` page goes on to follow its server."""
+    return _shell(live).replace(b"VIEW_JSON", view.replace(b"<", b"\\u003c"), 1)

@@ -1,95 +1,47 @@
-// Builds elements, and words figures. Strings only ever become text nodes: nothing in the page parses HTML.
+// Builds elements, and brings the page up to date. Strings only ever become text nodes: nothing here parses HTML.
 
 const byId = (id) => document.getElementById(id);
-const present = (children) => children.flat(Infinity).filter((child) => child || child === 0);
-const sum = (values) => values.reduce((total, value) => total + value, 0);
+const present = (children) => children.flat(Infinity).filter(Boolean);
+const HANDLERS = ["onclick", "onkeydown", "onfocus", "onblur", "onpointermove", "onpointerleave"];
 
-// el("td.num.bad", "text", otherElement, [more]). Children that are null, false or "" are left out.
+function fill(element, attributes, children) {
+  for (const [name, value] of Object.entries(attributes)) {
+    if (HANDLERS.includes(name)) element[name] = value;
+    else element.setAttribute(name, value);
+  }
+  element.append(...present(children));
+  return element;
+}
+
+// el("td.num", {attributes, if any}, "text", otherElement, [more]). Children that are null, false or "" are left out.
 function el(selector, ...children) {
   const [tag, ...classes] = selector.split(".");
-  const element = document.createElement(tag || "div");
-  element.classList.add(...classes);
-  element.append(...present(children));
-  return element;
+  const attributes = children[0]?.constructor === Object ? children.shift() : {};
+  return fill(document.createElement(tag || "div"), { class: classes.join(" "), ...attributes }, children);
 }
 
-function svg(tag, attributes, ...children) {
-  const element = document.createElementNS("http://www.w3.org/2000/svg", tag);
-  for (const [name, value] of Object.entries(attributes)) element.setAttribute(name, value);
-  element.append(...present(children));
-  return element;
+const svg = (tag, attributes, ...children) =>
+  fill(document.createElementNS("http://www.w3.org/2000/svg", tag), attributes, children);
+
+// Changes `old` in place to be like `fresh`, so that focus, selection and scrolling are kept.
+function patch(old, fresh) {
+  if (old.nodeName !== fresh.nodeName) return old.replaceWith(fresh);
+  if (old.nodeType === Node.TEXT_NODE) return old.data === fresh.data || (old.data = fresh.data);
+  for (const { name } of [...old.attributes]) if (!fresh.hasAttribute(name)) old.removeAttribute(name);
+  for (const { name, value } of fresh.attributes) if (old.getAttribute(name) !== value) old.setAttribute(name, value);
+  for (const name of HANDLERS) old[name] = fresh[name];
+  const [before, after] = [[...old.childNodes], [...fresh.childNodes]];
+  after.forEach((child, index) => (before[index] ? patch(before[index], child) : old.append(child)));
+  for (const child of before.slice(after.length)) child.remove();
 }
 
-function styled(element, style) {
-  Object.assign(element.style, style);
-  return element;
-}
-
-const titled = (element, title) => Object.assign(element, { title });
-const heading = (title, aside) => el(".title", el("h2", title), aside && el("span.aside", aside));
-const pill = (state, text = state) => el(`span.pill.${state}`, text);
-
-// A bar of [class, fraction] pieces.
-const meter = (...pieces) =>
-  el(".meter", pieces.map(([name, part]) => part > 0 && styled(el(`i.${name}`), { width: `${part * 100}%` })));
-
-// A column's title starts with ">" if it holds figures.
-function table(columns, rows) {
-  const cell = (tag, index, content) => el(columns[index].startsWith(">") ? `${tag}.num` : tag, content);
-  const head = el("tr", columns.map((title, index) => cell("th", index, title.replace(">", ""))));
-  const line = (row) => (Array.isArray(row) ? el("tr", row.map((content, index) => cell("td", index, content))) : row);
-  return el(".scroll", el("table", el("thead", head), el("tbody", rows.map(line))));
-}
-
-// The first items of a long list, and a button that asks for more of the list called `name`.
-const shownOf = {};
-function shorten(name, items, first) {
-  const shown = shownOf[name] ?? first;
-  if (items.length <= shown) return [items, null];
-  const button = el("button.more", `Show more (${number(items.length - shown)} hidden)`);
-  button.onclick = () => {
-    shownOf[name] = shown + Math.max(first, 100);
-    button.dispatchEvent(new Event("redraw", { bubbles: true }));
-  };
-  return [items.slice(0, shown), button];
-}
-
-function showTip(event, ...content) {
-  const tip = byId("tip");
-  tip.replaceChildren(...present(content));
-  tip.hidden = false;
-  const left = Math.min(event.clientX + 14, document.documentElement.clientWidth - tip.offsetWidth - 8);
-  styled(tip, { left: `${Math.max(8, left)}px`, top: `${Math.max(8, event.clientY - tip.offsetHeight - 12)}px` });
-}
-
-// `describe(x, y)` gives the tip for a point in the element.
-function withTip(element, describe) {
-  element.onpointermove = element.onpointerdown = (event) => {
-    const box = element.getBoundingClientRect();
-    showTip(event, describe(event.clientX - box.left, event.clientY - box.top, box.width));
-  };
-  element.onpointerleave = () => (byId("tip").hidden = true);
-  return element;
-}
-
+// For the charts, whose figures are too many to be sent as text.
 const number = (value) => value.toLocaleString("en-US");
-const count = (value, noun, plural = `${noun}s`) => `${number(value)} ${value === 1 ? noun : plural}`;
-const percent = (fraction) => (fraction > 0 && fraction < 0.005 ? "<1%" : `${Math.round(fraction * 100)}%`);
-
-function size(bytes) {
-  const units = ["B", "kB", "MB", "GB", "TB"];
-  while (Math.abs(bytes) >= 999.5 && units.length > 1) {
-    bytes /= 1000;
-    units.shift();
-  }
-  return `${bytes.toFixed(units[0] !== "B" && Math.abs(bytes) < 99.95 ? 1 : 0)} ${units[0]}`;
-}
-
 function duration(seconds) {
-  if (seconds < 0.9995) return `${Math.round(seconds * 1000)} ms`;
-  if (seconds < 59.95) return `${seconds.toFixed(1)} s`;
-  const minutes = Math.floor(Math.round(seconds) / 60);
-  const padded = (value) => String(value % 60).padStart(2, "0");
-  if (minutes < 60) return `${minutes} min ${padded(Math.round(seconds))} s`;
-  return `${Math.floor(minutes / 60)} h ${padded(minutes)} min`;
+  const [unit, name] = seconds >= 3600 ? [3600, "h"] : seconds >= 120 ? [60, "min"] : [1, "s"];
+  return `${+(seconds / unit).toPrecision(3)} ${name}`;
+}
+function size(bytes) {
+  const power = Math.max(0, Math.min(4, Math.floor(Math.log10(bytes) / 3)));
+  return `${+(bytes / 1000 ** power).toPrecision(3)} ${["B", "kB", "MB", "GB", "TB"][power]}`;
 }

@@ -1,62 +1,110 @@
-// Draws the report that came with the page and, on a live page, each newer one.
+// Lays out the view that came with the page and, on a live page, each newer one.
 
-const LIVE = document.body.dataset.mode === "live";
+const SILENT_MS = 5000;
+let view = JSON.parse(byId("view").textContent);
+let silent = false;
+// What the reader has asked for: a round (or null to follow the latest), longer lists, and open entries by their id.
+let chosen = null;
+const shownOf = {};
+const openEntries = {};
 
-// Element id -> how to draw it and, if it should keep its scrolling and selection, the part of the report it shows.
-const SECTIONS = {
-  heading: [drawHeading],
-  notices: [drawNotices, (report) => [report.error, report.warnings]],
-  totals: [drawTotals],
-  phases: [drawPhases],
-  history: [drawHistory],
-  time: [drawTime, (report) => [report.time, report.advice]],
-  balance: [drawBalance, (report) => [report.skew, report.c3]],
-  hosts: [drawHosts, (report) => report.hosts],
-  running: [drawRunning],
-  counters: [drawCounters, (report) => [report.counters, report.state]],
-  rounds: [drawRounds],
-  skipped: [drawSkipped, (report) => [report.skipped, sum(report.rounds.map((round) => round.skipped))]],
-  attempts: [drawAttempts, (report) => [report.attempts.map((attempt) => attempt.id), report.attempts_omitted]],
-  footer: [drawFooter, (report) => report.fastmr],
-};
+const ask = (address) => fetch(address).then((response) => response.json()).catch(() => null);
+const button = (id, attributes, action, ...content) =>
+  el("button", { id, ...attributes, onclick: async () => (await action(), draw()) }, content);
 
-let latest = JSON.parse(byId("report").textContent);
-const drawnFrom = {};
-
-function redraw(section, draw) {
-  const scrollers = () => [...section.querySelectorAll(".scroll, pre")];
-  const positions = scrollers().map((part) => [part.scrollLeft, part.scrollTop]);
-  section.replaceChildren(...present([draw(latest, section)]));
-  section.hidden = !section.hasChildNodes();
-  scrollers().forEach((part, index) => positions[index]?.some(Boolean) && part.scrollTo(...positions[index]));
-}
-
-function drawPage() {
-  for (const [id, [draw, shows]] of Object.entries(SECTIONS)) {
-    const source = shows && JSON.stringify([shows(latest), shownOf[id]]);
-    if (source && source === drawnFrom[id]) continue;
-    drawnFrom[id] = source;
-    redraw(byId(id), draw);
+function drawCell(cell) {
+  if (typeof cell === "string") return cell;
+  if (cell.opens) {
+    const open = async () => {
+      const round = view.rounds[cell.opens] ?? (await ask(`rounds/${cell.opens}.json`));
+      chosen = round && cell.opens !== view.latest ? [cell.opens, round] : null;
+    };
+    return button(`round-${cell.opens}`, { "aria-pressed": cell.opens === (chosen?.[0] ?? view.latest) }, open, cell.text);
   }
-  const [kind, phase] = Object.entries(latest.phases).find(([, one]) => one.done < one.total) ?? [];
-  const progress = latest.state === "running" && phase ? `${kind} ${percent(phase.fraction)}` : STATES[latest.state];
-  document.title = `${progress} · ${latest.name} · fastmr`;
+  if (cell.bar === undefined) return el(`span.${cell.look}`, cell.text);
+  return el(`.meter.${cell.look}`, el("progress", { value: cell.bar, "aria-hidden": true }), el("span", cell.text));
 }
 
-const ask = (path) => fetch(path).then((response) => response.json()).catch(() => null);
-
-// The server holds each request for a moment, and answers at once when the job ends. One is always under way.
-async function follow() {
-  const report = await ask("status.json?wait");
-  if (report && report.started !== latest.started) return location.reload();
-  if (report) follow();
-  else if (latest.state === "running") setTimeout(follow, 2000);
-  latest = report ?? { ...latest, unreachable: latest.state === "running" };
-  drawPage();
+function drawEntry({ id, title, texts, look, attempt }) {
+  const held = openEntries[id];
+  // A running attempt's abridged text changes as it prints, and then the whole is asked for again.
+  const version = attempt && JSON.stringify(texts);
+  if (held && version && held.version !== version) {
+    held.version = version;
+    ask(`attempts/${attempt}.json`).then((whole) => ((held.whole = whole ?? held.whole), draw()));
+  }
+  const toggle = () => (openEntries[id] = held ? null : {});
+  const gist = (texts.error ?? Object.values(texts).at(-1) ?? "").trimEnd().slice(-200).split("\n").at(-1);
+  return el(`.entry.${look}`,
+    button(id, { "aria-expanded": Boolean(held) }, toggle, el("span", title), el("span.code", gist)),
+    held && Object.entries(texts).map(([name, text]) =>
+      [el("h3", name), el("pre", { tabindex: 0 }, (attempt && held.whole?.[name]) || text)]));
 }
 
-if (LIVE) follow();
-drawPage();
-addEventListener("redraw", drawPage);
-addEventListener("resize", drawPage);
-addEventListener("scroll", () => (byId("tip").hidden = true));
+function drawSection({ id, title, columns = "", rows = [], notes = [], entries = [], first = 12, marked }, picture) {
+  const most = shownOf[id] ?? first;
+  const some = (items) => items.filter((_, index) => index < most || index === marked);
+  const hidden = rows.length + entries.length - some([...rows, ...entries]).length;
+  const titles = columns.split("|");
+  const line = (tag, cells) => el("tr", cells.map((cell, index) => el(titles[index][0] === ">" ? `${tag}.num` : tag, drawCell(cell))));
+  const more = () => {
+    shownOf[id] = most + 100;
+    if (hidden <= 100) byId(id).focus({ preventScroll: true });
+  };
+  return el(rows.length + entries.length + notes.length ? "section.card" : "section.unused", { id, tabindex: -1 },
+    el("h2", title), picture,
+    rows.length && el(".scroll", el("table",
+      /\w/.test(columns) && el("thead", line("th", titles.map((text) => text.replace(">", "")))),
+      el("tbody", some(rows).map((row) => line("td", row))))),
+    some(entries).map(drawEntry),
+    hidden && button(`more-${id}`, { class: "more" }, more, `Show more (${number(hidden)} hidden)`),
+    notes.map((note) => el("p", note)));
+}
+
+function draw() {
+  const round = chosen?.[1] ?? view.rounds[view.latest];
+  const sections = Object.fromEntries([...view.sections, ...round.sections].map((section) => [section.id, section]));
+  const part = (id, picture) => drawSection(sections[id] ?? { id }, picture);
+  const state = silent ? { text: "No answer from the job", look: "interrupted" } : view.state;
+  const began = new Date(view.started * 1000).toLocaleString(undefined, { dateStyle: "medium", timeStyle: "short" });
+  const warnings = (texts) => texts.map((text) => el(".notice.retry", text));
+  // The charts are drawn to the widths that the style sheet gives.
+  const [margins, gutter] = innerWidth <= 620 ? [50, 70] : [90, 124];
+  const width = byId("page").clientWidth - margins;
+  const focused = document.activeElement.id;
+  patch(byId("page"), el(silent ? "main.silent" : "main", { id: "page" },
+    el("header", el("h1", el("span", "fastmr / "), view.name), el(`span.pill.${state.look}`, state.text),
+      el("p", [...view.facts, `started ${began}`].join(" · "))),
+    el(".notices", { id: "notices" },
+      silent ? warnings(["The job has stopped answering. What follows is the last that it said."]) : view.outcome && el("p", view.outcome),
+      view.error && el(".notice.failed", el("h2", view.state.text), el("pre", { tabindex: 0 }, view.error)),
+      warnings(view.warnings)),
+    part("rounds"),
+    el(".notices", { id: "round" }, round.lines.slice(view.outcome ? 0 : 1).map((line) => el("p", line)), warnings(round.warnings)),
+    part("totals"), part("phases"), drawHistory(view, round.window, width - gutter),
+    el(".pair", part("time"), part("balance", round.partitions && drawPartitions(round.partitions, innerWidth > 960 ? width / 2 - 27 : width))),
+    el(".pair", part("hosts"), part("running")),
+    ["counters", "skipped", "attempts"].map((id) => part(id))));
+  if (focused !== document.activeElement.id) byId(focused)?.focus({ preventScroll: true });
+  document.title = `${silent ? state.text : view.progress} · ${view.name} · fastmr`;
+}
+
+function follow() {
+  const events = new EventSource("events");
+  const fallSilent = () => ((silent = true), draw());
+  let timer = setTimeout(fallSilent, SILENT_MS);
+  events.onerror = fallSilent;
+  events.onmessage = ({ data }) => {
+    const next = JSON.parse(data);
+    if (next.started !== view.started) return location.reload();
+    [view, silent] = [next, false];
+    clearTimeout(timer);
+    if (view.state.look === "running") timer = setTimeout(fallSilent, SILENT_MS);
+    else events.close();
+    draw();
+  };
+}
+
+draw();
+if (document.body.dataset.mode === "live" && view.state.look === "running") follow();
+addEventListener("resize", draw);
