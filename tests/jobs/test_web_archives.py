@@ -82,6 +82,25 @@ def test_what_servers_send(write, stored, text, has_problem):
     assert (found["text"], bool(found["problem"])) == (text, has_problem)
 
 
+@pytest.mark.parametrize(
+    ("text", "encoding", "header"),
+    [
+        ('<meta charset="gbk">中文', "gbk", HTML),
+        ('<META http-equiv=Content-Type\ncontent="text/html; charset=GB2312">镕', "gbk", f"{HTML}; charset=none"),
+        ("<?xml version='1.0' encoding='Shift_JIS'?>①", "cp932", "Content-Type: application/rss+xml"),
+        ("“café”", "cp1252", f"{HTML}; charset=ISO-8859-1"),
+        ('<meta charset="gbk">中文', "utf-8", f"{HTML}; charset=utf-8"),
+        ('<meta charset="gbk">中文', "utf-8", "Content-Type: text/plain"),
+        ('<meta charset="utf-16">中文', "utf-8", HTML),
+        ("中文", "utf-8-sig", f"{HTML}; charset=latin1"),
+        ("中文", "utf-16", HTML),
+    ],
+    ids=range(9),
+)
+def test_text_is_decoded_as_a_browser_would(write, text, encoding, header):
+    assert read(write("a.warc", response(text.encode(encoding), header)))[0][1]["text"] == text
+
+
 @pytest.fixture(scope="module")
 def crawl():
     """Some payloads are archives themselves, and some are larger than several splits."""

@@ -4,6 +4,7 @@ A payload may hold anything, even another archive, so a record is found only by 
 it. That also catches what the library passes over: a file that ends inside a record.
 """
 
+import codecs
 import re
 from collections.abc import Iterable, Iterator
 from contextlib import suppress
@@ -30,6 +31,15 @@ _LENGTH = re.compile(rb"\r\ncontent-length:[ \t]*(\d{1,18})[ \t]*\r\n", re.IGNOR
 _TYPE = re.compile(rb"\r\nwarc-type:[ \t]*([!-~]+)", re.IGNORECASE)
 _TEXTUAL = re.compile(r"text/.*|.*[/+](?:xml|json)|application/warc-fields")
 _CHARSET = re.compile(r"""charset\s*=\s*["']?([\w.:-]+)""", re.IGNORECASE | re.ASCII)
+_MARKUP = re.compile(r".*(?:html|xml)")
+_DECLARED = re.compile(
+    r"""(?:<meta\s[^<>]{0,200}?charset|^<\?xml\s[^<>]*?encoding)\s*=\s*["']?([\w.:-]+)""", re.IGNORECASE | re.ASCII
+)
+_DECLARED_WITHIN = 4096
+_MARKED = {codecs.BOM_UTF8: "utf-8-sig", codecs.BOM_UTF16_LE: "utf-16", codecs.BOM_UTF16_BE: "utf-16"}
+_WIDER = {"ascii": "cp1252", "iso8859-1": "cp1252", "iso8859-9": "cp1254", "tis-620": "cp874", "euc_kr": "cp949"}
+_WIDER |= {"gb2312": "gb18030", "gbk": "gb18030", "big5": "big5hkscs", "shift_jis": "cp932"}
+"""Browsers read the one as the other, and pages rely on it."""
 
 
 class _Frame(NamedTuple):
@@ -122,7 +132,7 @@ class Warc(FileInput):
             "status": None if http is None else http.status_code,
             "mime": mime,
             "content": content,
-            "text": _text(content, content_type) if mime and _TEXTUAL.fullmatch(mime) else None,
+            "text": _text(content, content_type, mime) if mime and _TEXTUAL.fullmatch(mime) else None,
             "problem": problem,
             "headers": headers,
             "http_headers": None if http is None else http.to_dict(),
@@ -162,11 +172,20 @@ def _library() -> ModuleType:
     return warc
 
 
-def _text(content: bytes, content_type: str) -> str:
-    with suppress(LookupError, ValueError):
-        if named := _CHARSET.search(content_type):
-            return content.decode(named[1], "replace")
-    return content.decode("utf-8-sig", "replace")
+def _text(content: bytes, content_type: str, mime: str) -> str:
+    for charset in _stated_charsets(content, content_type, mime):
+        with suppress(LookupError, ValueError):
+            return content.decode(_WIDER.get(codecs.lookup(charset).name, charset), "replace")
+    return content.decode("utf-8", "replace")
+
+
+def _stated_charsets(content: bytes, content_type: str, mime: str) -> Iterator[str]:
+    """In the order in which a browser trusts them. A page that says in ASCII that it is UTF-16 is not."""
+    yield from (charset for mark, charset in _MARKED.items() if content.startswith(mark))
+    yield from _CHARSET.findall(content_type)
+    if _MARKUP.fullmatch(mime):
+        declared = _DECLARED.findall(content[:_DECLARED_WITHIN].decode("latin-1"))
+        yield from (charset for charset in declared if not charset.lower().startswith(("utf-16", "utf-32")))
 
 
 def _rows(path: str) -> Rows:
