@@ -142,7 +142,7 @@ def test_a_hot_bucket_costs_the_shuffle_one_row_for_each_block(kept, tmp_path, m
     assert kept([TEXTS[0]] * 1000) == [0]
     rounds = {each["name"]: each["counters"] for each in report(tmp_path / "out-0")["rounds"]}
     assert 10 * 14 * 24 < rounds["buckets"]["shuffle.bytes"] < 11 * 14 * 24
-    assert rounds["edges"]["dedup.edge_bytes"] == 999 * 16
+    assert rounds["sign"]["dedup.edge_bytes"] + rounds["buckets"]["dedup.edge_bytes"] == 999 * 16
     assert side_rows(tmp_path / "out-0", "clusters")[0]["documents"] == 1000
 
 

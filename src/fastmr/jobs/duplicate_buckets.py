@@ -9,6 +9,7 @@ import pickle
 from collections.abc import Iterable, Iterator
 from dataclasses import dataclass
 from functools import partial
+from itertools import pairwise
 from typing import Any
 
 import numpy as np
@@ -16,7 +17,7 @@ import pyarrow as pa
 from xxhash import xxh3_128_digest
 
 import fastmr
-from fastmr.jobs.arrays import Numbers, to_arrow, to_numpy
+from fastmr.jobs.arrays import Numbers, string_bounds, to_arrow, to_numpy
 from fastmr.jobs.connected_components import link
 from fastmr.jobs.document_numbers import Pass, encoded, is_blank
 from fastmr.jobs.edge_lists import Edge
@@ -98,24 +99,21 @@ def link_range(_: int, keys: Iterable[bytes]) -> Iterator[Block]:
     yield edge_block(linked(as_rows(held, COLUMNS[KEYS]))[1])
 
 
-def distinct_edges(_: int, edges: Iterable[bytes]) -> Iterator[Block]:
+def link_edges(ranges: pa.RecordBatch) -> Iterator[Edge]:
     """An edge comes once for each band at most, so no range is much larger than the others."""
-    yield edge_block(as_rows(b"".join(edges), COLUMNS[EDGES]))
+    stored = ranges["values"].values
+    for start, end in pairwise(string_bounds(stored)[to_numpy(ranges["values"].offsets)]):
+        edges = distinct_rows(as_rows(stored.buffers()[2][start:end], COLUMNS[EDGES]))
+        yield from link(*map(to_arrow, edges.T))
 
 
-def stored_links(blocks: pa.RecordBatch) -> Iterator[Edge]:
-    yield from link(*map(to_arrow, stored_rows(EDGES, blocks).T))
-
-
-def bucket_graph(pipeline: fastmr.Pipeline, signed: fastmr.Result) -> fastmr.Mapped:
+def bucket_graph(pipeline: fastmr.Pipeline, signed: fastmr.Result) -> fastmr.Result:
     """Input for `stars`, which joins each document that is not alone to the first of each of its buckets."""
     keys = partial(stored_pieces, KEYS, range_count(signed.counters.get("output.bytes", 0)))
     buckets = pipeline.step(fastmr.Job(batch_mapper=keys, reducer=link_range, name="buckets"), signed)
     size = sum(each.counters.get("dedup.edge_bytes", 0) for each in (signed, buckets))
-    job = fastmr.Job(
-        batch_mapper=partial(stored_pieces, EDGES, range_count(size)), reducer=distinct_edges, name="edges"
-    )
-    return fastmr.Mapped(pipeline.step(job, [signed, buckets]), batch_mapper=stored_links)
+    edges = partial(stored_pieces, EDGES, range_count(size))
+    return pipeline.step(fastmr.Job(batch_mapper=edges, batch_reducer=link_edges, name="edges"), [signed, buckets])
 
 
 def readings(pipeline: fastmr.Pipeline, signed: fastmr.Result) -> Iterator[Any]:
