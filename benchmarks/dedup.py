@@ -3,8 +3,7 @@
 kernel    fastmr.MinHash beside rensa and datasketch, where they are installed, on one core
 natural   beside datatrove, on passages of prose: as many as the prose has, up to --size
 random    the same on random draws of its words, which a tokeniser's cache helps less
-memory    peak memory in --memory 256MB, at a fifth of --large and at all of it
-copies    the time at --large when half the documents are one text, or nearly so
+large     time and peak memory in --memory 256MB: at a fifth of --large, at all of it, and when half of it is copies
 """
 
 import gzip
@@ -14,10 +13,11 @@ import random
 import re
 import statistics
 import string
+import subprocess
 import sys
 import time
 from importlib.util import find_spec
-from itertools import count, islice
+from itertools import count, islice, repeat
 from pathlib import Path
 
 import inputs
@@ -30,6 +30,7 @@ from fastmr.sizes import parse_size
 FILES = 8
 PERMUTATIONS = 112
 COPIES_TARGET, PEER_TARGET, RATE_TARGET = 1.3, 40, 20
+COPIES = {"none": "all distinct", "exact": "half identical", "near": "half nearly identical", "twice": "each twice"}
 
 
 def passages(prose, rng):
@@ -62,31 +63,38 @@ def planted_corpus(folder, originals, size, rng):
     return lines[: len(texts)]
 
 
-def large_corpus(folder, prose, size, copies=None):
+def large_corpus(folder, prose, size, copies):
     """Each file has the same draws of words in another cipher. Gives the number of distinct documents."""
     rng, texts, total = random.Random(1), [], 0
     for words in draws(re.sub(r"[^\w ]", " ", prose[:4_000_000], flags=re.ASCII), rng):
         texts.append("".join(words).encode())
         if (total := total + len(texts[-1])) >= min(size // FILES, 40_000_000):
             break
-    common, block, serials = (
-        min(texts, key=lambda text: abs(len(text) - total / len(texts))),
-        b"\n".join(texts),
-        count(),
-    )
-    folder.mkdir()
-    for number in range(files := round(size / total)):
-        letters = string.ascii_lowercase.encode()
-        own = block.translate(bytes.maketrans(letters, bytes(rng.sample(letters, len(letters))))).split(b"\n")
-        if copies:
-            own[1::2] = [common + b"%d" % (next(serials) if copies == "near" else 0) for _ in own[1::2]]
-        (folder / f"{number:04}.jsonl").write_bytes(b"".join(b'{"text": "%b"}\n' % text for text in own))
-    return files * ((len(texts) + 1) // 2) + 1 if copies else files * len(texts)
+    common = min(texts, key=lambda text: abs(len(text) - total / len(texts)))
+    files, block, letters = round(size / total), b"\n".join(texts), string.ascii_lowercase.encode()
+    ciphers = [bytes.maketrans(letters, bytes(rng.sample(letters, len(letters)))) for _ in range(files)]
+    distinct = files * len(texts)
+    if copies == "twice":
+        ciphers = 2 * ciphers[: files // 2]
+        distinct = files // 2 * len(texts)
+    elif copies != "none":
+        distinct = files * ((len(texts) + 1) // 2) + 1
+    if not folder.exists():
+        remove(unfinished := folder.with_name("unfinished"))
+        unfinished.mkdir(parents=True)
+        serials = count() if copies == "near" else repeat(0)
+        for number, cipher in enumerate(ciphers):
+            own = block.translate(cipher).split(b"\n")
+            if copies in ("exact", "near"):
+                own[1::2] = [common + b"%d" % next(serials) for _ in own[1::2]]
+            (unfinished / f"{number:04}.jsonl").write_bytes(b"".join(b'{"text": "%b"}\n' % text for text in own))
+        unfinished.rename(folder)
+    return distinct
 
 
-def run_fastmr(corpus, args, *flags, watch=False):
-    """The run of median time. The output is left beside the corpus."""
-    output, usages = corpus.with_name("output"), []
+def run_fastmr(corpus, output, args, *flags, watch=False):
+    """The run of median time. The last one's output stays."""
+    usages = []
     for _ in range(args.runs):
         remove(output)
         command = [*FASTMR, "dedup", corpus, "-o", output, "--workers", args.workers, "--no-fsync", "--quiet", *flags]
@@ -105,7 +113,7 @@ def lines_of(files):
 def race(name, prose, folder, args):
     rng, corpus, output = random.Random(1), folder / "corpus", folder / "output"
     originals = planted_corpus(corpus, (passages if name == "natural" else draws)(prose, rng), args.size, rng)
-    size, usage = stored_size(corpus), run_fastmr(corpus, args)
+    size, usage = stored_size(corpus), run_fastmr(corpus, output, args)
     kept = lines_of(output.glob("part-*"))
     assert kept[: len(originals)] == originals and len(kept) <= 1.0025 * len(originals), "wrong survivors"
     rows = [["fastmr", f"{usage.seconds:.2f}", f"{size / 1e6 / usage.seconds / args.workers:.1f}", len(kept), "", ""]]
@@ -126,34 +134,33 @@ def race(name, prose, folder, args):
     print(table(["Engine", *columns], rows))
 
 
-def run_large(prose, folder, args, size, copies=None, watch=False):
-    distinct = large_corpus(corpus := folder / "corpus", prose, size, copies)
-    usage = run_fastmr(corpus, args, "--memory", "256MB", watch=watch)
-    kept = json.loads((folder / "output/_report.json").read_text())["counters"]["output.records"]
+def run_large(prose, folder, args, size, copies):
+    corpus, output = (args.keep or folder) / f"{copies}-{size}", folder / "output"
+    distinct = large_corpus(corpus, prose, size, copies)
+    subprocess.run(["cat", *corpus.iterdir()], stdout=subprocess.DEVNULL, check=True)  # into the page cache
+    usage = run_fastmr(corpus, output, args, "--memory", "256MB", watch=True)
+    kept = json.loads((output / "_report.json").read_text())["counters"]["output.records"]
     assert kept == distinct, f"kept {kept} of {distinct} distinct documents"
     size = stored_size(corpus)
-    remove(corpus)
-    remove(folder / "output")
+    remove(output)
+    if not args.keep:
+        remove(corpus)
     return size, usage
 
 
-def memory(name, prose, folder, args):
-    runs = [run_large(prose, folder, args, size, watch=True) for size in (args.large // 5, args.large)]
-    print("memory: with --memory 256MB, over all processes. Target: flat.\n")
-    rows = [[show_size(size), f"{usage.seconds:.1f}", show_size(usage.memory)] for size, usage in runs]
-    print(table(["Input", "Seconds", "Peak memory"], rows))
-
-
-def copies(name, prose, folder, args):
-    kinds = {"all distinct": None, "half identical": "exact", "half nearly identical": "near"}
-    runs = {label: run_large(prose, folder, args, args.large, kind, watch=True) for label, kind in kinds.items()}
-    base = runs["all distinct"][1].seconds
-    print(f"copies: with --memory 256MB. Target: a ratio of {COPIES_TARGET} at most.\n")
-    rows = [
-        [label, show_size(size), f"{usage.seconds:.1f}", f"{usage.seconds / base:.2f}", show_size(usage.memory)]
-        for label, (size, usage) in runs.items()
-    ]
-    print(table(["Documents", "Input", "Seconds", "Ratio", "Peak memory"], rows))
+def large(name, prose, folder, args):
+    print(f"large: with --memory 256MB. Targets: flat memory, and copies take {COPIES_TARGET} times as long at most.\n")
+    runs = [("none", *run_large(prose, folder, args, args.large // 5, "none"))]
+    runs += [(copies, *run_large(prose, folder, args, args.large, copies)) for copies in ["none", *args.copies]]
+    base, rows = runs[1][2].seconds, []
+    for copies, size, usage in runs:
+        times = (
+            f"{usage.seconds:.1f}",
+            f"{size / 1e6 / usage.seconds / args.workers:.0f}",
+            f"{usage.seconds / base:.2f}",
+        )
+        rows.append([COPIES[copies], show_size(size), *times, show_size(usage.memory)])
+    print(table(["Documents", "Input", "Seconds", "MB/s a core", "Ratio", "Peak memory, all processes"], rows))
 
 
 def shingled(texts):
@@ -204,12 +211,15 @@ def kernel(name, prose, folder, args):
     print(table(["Kernel", "From", "MB of text a second"], rows))
 
 
-EXPERIMENTS = {"kernel": kernel, "natural": race, "random": race, "memory": memory, "copies": copies}
+EXPERIMENTS = {"kernel": kernel, "natural": race, "random": race, "large": large}
 
 
 def main():
     parser = argument_parser(__doc__, EXPERIMENTS, size="100MB")
-    parser.add_argument("--large", default="5GB", help="the input of memory and copies (default: 5GB)")
+    parser.add_argument("--large", default="5GB", help="the input of large (default: 5GB)")
+    kinds = list(COPIES)[1:]
+    parser.add_argument("--copies", nargs="*", choices=kinds, default=kinds, help="that large tries (default: all)")
+    parser.add_argument("--keep", type=Path, help="a folder that keeps the inputs of large for later runs")
     parser.add_argument("--peer-python", help="a Python with datatrove[processing], spacy and orjson, which runs once")
     args = parser.parse_args()
     args.large = parse_size(args.large, base=1000)
