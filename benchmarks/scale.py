@@ -6,7 +6,7 @@ memory   sorting five times --size in 256 MB: the peak of the process tree again
 keys     sorted, reversed, all-equal and Zipf keys against uniform ones
 workers  the Python index job on one worker against --workers
 files    the same records in a few files and in one file per 10 kB
-tasks    the same sort with the default tasks and with M = 2,000 and R = 1,000
+tasks    the same sort with the default tasks and with M = 2,000 and R = 1,000, and the ratio of their times
 """
 
 import json
@@ -128,12 +128,14 @@ def files(lab):
 
 def tasks(lab):
     inputs.records(lab.fresh_input(), lab.args.size)
-    rows = []
+    rows, base = [], None
     for flags in ([], ["--split-size", lab.args.size // 2000, "--reducers", 1000]):
         usage = lab.sort("sort", *flags, watch=True)
         phases = json.loads((lab.output / "_report.json").read_text())["phases"]
-        rows.append([f"M = {phases['map']['total']:,}, R = {phases['reduce']['total']:,}", *_costs(usage)])
-    return [f"Tasks, sort of {show_size(lab.args.size)}", *COSTS], rows
+        base = base or usage
+        ratios = f"{usage.seconds / base.seconds:.2f}", f"{usage.cpu_seconds / base.cpu_seconds:.2f}"
+        rows.append([f"M = {phases['map']['total']:,}, R = {phases['reduce']['total']:,}", *_costs(usage), *ratios])
+    return [f"Tasks, sort of {show_size(lab.args.size)}", *COSTS, "Time / default's", "CPU time / default's"], rows
 
 
 COSTS = ["Seconds", "Most open files in a process", "Peak memory"]
