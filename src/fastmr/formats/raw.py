@@ -20,7 +20,8 @@ class RawOutput(CompressibleOutput):
         self._terminator = terminator
 
     def _writer(self, stream: IO[bytes]) -> Writer:
-        return RawWriter(stream, self._terminator)
+        # A codec's output may depend on where its input is cut.
+        return RawWriter(stream, self._terminator, aligned=self._codec is None)
 
     def _reader(self, files: Sequence[str], filesystem: Any) -> Text:
         if self._terminator != b"\n":
