@@ -9,11 +9,11 @@ been read is never out of date.
 cimport cython
 from libc.stdint cimport int64_t, uint8_t
 from libc.stdlib cimport free
-from libc.string cimport memset
+from libc.string cimport memcpy, memset
 from posix.fcntl cimport O_CLOEXEC, O_RDONLY, open as open_file
 from posix.unistd cimport close
 
-from fastmr._native.buffer cimport SLACK, Buffer, append, bytes_data, load64, new_bytes, prefetch, reserve
+from fastmr._native.buffer cimport SLACK, Buffer, bytes_data, load64, new_bytes, prefetch, reserve
 from fastmr._native.runfile cimport HEADER, is_whole_segment, read_at
 
 import os
@@ -63,7 +63,7 @@ cdef class _MapOutput:
     cdef inline bint holds_segment(self) noexcept:
         return self.ahead_start <= self.offset <= self.ahead_start + <int64_t>self.ahead.size - self.length
 
-    cdef int copy_records(self, Buffer* out, size_t ahead) except -1:
+    cdef int copy_records(self, uint8_t* to, size_t ahead) except -1:
         cdef int fd
         if not self.holds_segment():
             self.ahead.size, self.ahead_start, fd = 0, self.offset, self.open()
@@ -75,7 +75,8 @@ cdef class _MapOutput:
         if not (self.holds_segment() and is_whole_segment(segment, self.length)):
             self.ahead.size = 0
             raise CorruptError(f"{self.path} is cut short or does not match its checksum near byte {self.offset}")
-        return append(out, segment + HEADER, self.length - HEADER)
+        memcpy(to, segment + HEADER, self.length - HEADER)
+        return 0
 
 
 @cython.final
@@ -85,15 +86,11 @@ cdef class Indexes:
     cdef object host, segment
     cdef int64_t reducers, room
     cdef list listed, outputs
-    cdef Buffer records
 
     def __init__(self, host, int64_t reducers, int64_t memory, segment):
         self.host, self.reducers, self.segment = host, reducers, segment
         self.room = min(memory // 16, <int64_t>MAX_AHEAD)
         self.listed, self.outputs = [], []
-
-    def __dealloc__(self):
-        free(self.records.data)
 
     def segments(self, list listed not None, int64_t partition):
         """Those that are not empty. `listed` gives each map's number and file."""
@@ -102,42 +99,61 @@ cdef class Indexes:
         if listed != self.listed:
             known = dict(zip(self.listed, self.outputs))
             self.listed, self.outputs = listed[:], [known.get(pair) or _MapOutput(*pair) for pair in listed]
-        cdef Py_ssize_t i, count = len(listed)
+        cdef Py_ssize_t i = 0, count = len(listed)
         cdef int64_t width = max(min(self.room // 16, <int64_t>MAX_ENTRIES) // (count + 1), 1)
         cdef int64_t ahead = min(self.room // (count + 1), 16 * TINY), tiny = min(ahead // 4, <int64_t>TINY)
-        cdef int64_t first = partition - partition % width, length = 0, last_source = -1
-        cdef _MapOutput output = None, leader = None
+        cdef int64_t first = partition - partition % width
+        cdef _MapOutput output
         cdef list segments = []
-        self.records.size = 0
-        try:
-            for output in self.outputs:
-                if not output.first <= partition < output.first + output.count:
+        for output in self.outputs:
+            if not output.first <= partition < output.first + output.count:
+                try:
                     output.read_table(first, min(width, self.reducers - first))
-                output.offset = load64(output.entries + 16 * (partition - output.first))
-                output.length = load64(output.entries + 16 * (partition - output.first) + 8)
-            for i in range(count):
-                _prefetch(<_MapOutput>self.outputs[min(i + NEXT, count - 1)])
-                output = <_MapOutput>self.outputs[i]
-                # A map that is missing here is on another host, and its values come in between.
-                if length and (output.length > tiny or output.source != last_source + 1):
-                    segments.append(self.gathered(leader, length))
-                    length = 0
-                last_source = output.source
-                if output.length > tiny:
-                    segments.append(self.segment(output.path, output.offset, output.length, output.source))
-                elif output.length:
-                    output.copy_records(&self.records, ahead)
-                    leader = leader if length else output
-                    length += output.length
-        except (FileNotFoundError, CorruptError) as error:
-            message = f"The output of map {output.source} on {self.host} is gone or damaged: {error}"
-            raise CorruptError(message, output.source) from None
-        return [*segments, self.gathered(leader, length)] if length else segments
+                except (FileNotFoundError, CorruptError) as error:
+                    raise self.damaged(output, error) from None
+            output.offset = load64(output.entries + 16 * (partition - output.first))
+            output.length = load64(output.entries + 16 * (partition - output.first) + 8)
+        while i < count:
+            output = <_MapOutput>self.outputs[i]
+            if 0 < output.length <= tiny:
+                i = self.gather(segments, i, tiny, ahead)
+                continue
+            if output.length:
+                segments.append(self.segment(output.path, output.offset, output.length, output.source))
+            i += 1
+        return segments
 
-    cdef object gathered(self, _MapOutput leader, int64_t length):
-        memset(reserve(&self.records, SLACK), 0, SLACK)
-        records, self.records.size = new_bytes(self.records.data, self.records.size + SLACK), 0
-        return self.segment(leader.path, leader.offset, length, leader.source, records)
+    cdef Py_ssize_t gather(self, list segments, Py_ssize_t start, int64_t tiny, int64_t ahead) except -1:
+        """Add one segment for the tiny ones from `start` on, and return where they end."""
+        cdef _MapOutput output, leader = <_MapOutput>self.outputs[start]
+        cdef Py_ssize_t i, end = start, count = len(self.outputs)
+        cdef int64_t length = 0, size = 0
+        while end < count:
+            output = <_MapOutput>self.outputs[end]
+            # A map that is missing here is on another host, and its values come in between.
+            if output.length > tiny or output.source != leader.source + end - start:
+                break
+            length += output.length
+            size += max(output.length - HEADER, 0)
+            end += 1
+        cdef bytes records = new_bytes(NULL, size + SLACK)
+        cdef uint8_t* to = <uint8_t*>bytes_data(records)
+        for i in range(start, end):
+            _prefetch(<_MapOutput>self.outputs[min(i + NEXT, count - 1)])
+            output = <_MapOutput>self.outputs[i]
+            if output.length:
+                try:
+                    output.copy_records(to, ahead)
+                except (FileNotFoundError, CorruptError) as error:
+                    raise self.damaged(output, error) from None
+                to += output.length - HEADER
+        memset(to, 0, SLACK)
+        segments.append(self.segment(leader.path, leader.offset, length, leader.source, records))
+        return end
+
+    cdef object damaged(self, _MapOutput output, error):
+        message = f"The output of map {output.source} on {self.host} is gone or damaged: {error}"
+        return CorruptError(message, output.source)
 
 
 cdef inline void _prefetch(_MapOutput output) noexcept:

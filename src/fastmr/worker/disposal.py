@@ -9,8 +9,9 @@ import os
 import resource
 import shutil
 from contextlib import suppress
+from stat import S_ISDIR
 
-_LARGE = 1 << 20
+_LARGE = 256 << 10
 _WORTH_A_PROCESS = 8
 """Files."""
 
@@ -33,15 +34,23 @@ class Disposal:
         self._most = min(resource.getrlimit(resource.RLIMIT_NOFILE)[0] // 4, 4096)
 
     def remove(self, root: str) -> None:
-        for path in (root, *(os.path.join(folder, name) for folder, _, names in os.walk(root) for name in names)):
-            with suppress(OSError):
-                if len(self._held) < self._most and os.lstat(path).st_size >= _LARGE:
-                    self._held.append(os.open(path, os.O_RDONLY | os.O_NOFOLLOW))
-        remove(root)
-        if os.path.exists(root):  # NFS keeps a name for a file that is open.
+        with suppress(OSError):
+            self._remove_names(root)
+        if os.path.lexists(root):  # NFS keeps a name for a file that is open.
             while self._held:
                 os.close(self._held.pop())
             remove(root)
+
+    def _remove_names(self, path: str) -> None:
+        status = os.lstat(path)
+        if S_ISDIR(status.st_mode):
+            for name in os.listdir(path):
+                self._remove_names(os.path.join(path, name))
+            os.rmdir(path)
+        else:
+            if status.st_size >= _LARGE and len(self._held) < self._most:
+                self._held.append(os.open(path, os.O_RDONLY | os.O_NOFOLLOW))
+            os.unlink(path)
 
     def free(self) -> None:
         while self._held and not self.hurry:
