@@ -314,10 +314,23 @@ def test_a_round_is_over_only_when_its_parts_have_a_second_copy():
     assert story.finished
 
 
-def test_a_slot_has_a_second_attempt_waiting_only_while_many_short_tasks_are_left():
-    for seconds, most in ((0.001, 2), (1, 1)):
+def test_a_slot_has_attempts_waiting_only_while_many_short_tasks_are_left():
+    for seconds, most in ((0.001, 12), (1, 1)):
         story, loads = Story(hosts=(1,), maps=200, reducers=0), []
         while not story.finished:
             loads.append(len(story.running()))
             story.succeed(*story.running()[0], after=seconds)
         assert (loads[0], max(loads), loads[-1]) == (1, most, 1)
+
+
+def test_queues_are_short_when_long_ones_would_hold_much_of_what_is_left():
+    story = Story(hosts=(4, 4), maps=300, reducers=0)
+    for _ in range(100):
+        story.succeed(*story.running()[0], after=0.001)
+    assert len(story.running()) == 2 * 8
+
+
+def test_a_report_that_was_held_back_gives_the_true_duration():
+    story = Story(hosts=(1,), maps=2, reducers=0)
+    story.tell(ev.Ended(story.serial("map", 0), Done(), age=0.75), after=1)
+    assert list(story.tasks.maps.durations) == [0.25]

@@ -10,6 +10,7 @@ import pytest
 from msgspec import to_builtins
 from support.simulator import Simulation
 
+from fastmr.coordinator import tasks
 from fastmr.coordinator.machine import Coordinator
 
 SCHEDULES = int(os.environ.get("FASTMR_SCHEDULES", 800))
@@ -28,6 +29,12 @@ def test_random_schedules_end_with_the_right_answer(first):
             raise
     for story in (*STORIES, "Exclude", "Dismiss", "Prefetch", "Reuse", "Copy", "Drop", "Abort"):
         assert seen[story], f"no schedule led to {story}"
+
+
+def test_random_schedules_with_long_queues(monkeypatch):
+    monkeypatch.setattr(Simulation, "queue_depth", 12)
+    monkeypatch.setattr(tasks, "queue_depth", lambda phase, _: 12 if len(phase.fresh) > 3 else 1)
+    assert sum(Simulation(seed).run().abort is None for seed in range(60)) > 30
 
 
 @pytest.mark.parametrize("seed", [2109, 3108, 5387, 7954])

@@ -148,6 +148,8 @@ class Progressed(Struct):
     serial: int
     steps: int = -1
     fraction: float = 0.0
+    age: float = 0.0
+    """Seconds since it happened."""
 
 
 class Ended(Struct):
@@ -159,6 +161,7 @@ class Ended(Struct):
     """Of its files in the output folder."""
     problem: str = ""
     """Why those could not be measured."""
+    age: float = 0.0
 
 
 class UploadFailed(Struct):

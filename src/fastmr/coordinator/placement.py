@@ -14,6 +14,7 @@ MAX_AVOIDED = 3
 RESERVED_PER_SLOT = 16
 MANY_TASKS = 64
 SHORT_SECONDS = 0.02
+DEEPEST_QUEUE = 12
 HEAVY = 3
 """Times the mean of the other partitions."""
 LEAST_SHARED_BYTES = 4 << 10
@@ -41,11 +42,17 @@ def choose(
     return (next(reversed(phase.fresh)), thief) if thief and steal and phase.fresh else None
 
 
-def queue_depth(phase: Phase) -> int:
-    """Attempts for each slot. While many short tasks are left, a second saves a slot the wait for the driver."""
+def queue_depth(phase: Phase, slots: int) -> int:
+    """Attempts for each slot, which is one unless many short tasks are left.
+
+    A second saves a slot the wait for the driver. With more, a host takes tasks and reports them several at a time.
+    Queued tasks cannot go to another host, so long queues hold only a small share of those that are left.
+    """
     durations = phase.durations
     many = len(durations) >= MANY_TASKS and len(phase.fresh) >= MANY_TASKS
-    return 2 if many and min(durations[-1], durations[-2]) < SHORT_SECONDS else 1
+    if not many or min(durations[-1], durations[-2]) >= SHORT_SECONDS:
+        return 1
+    return DEEPEST_QUEUE if len(phase.fresh) >= 4 * DEEPEST_QUEUE * slots else 2
 
 
 def sharing_for(host: HostWork, shuffled: int, reducers: int, usable: Collection[HostWork]) -> tuple[int, ...]:

@@ -66,6 +66,8 @@ class Scheduler:
         """The input files that no host holds, each with the time since when."""
         self._first_admitted = math.inf
         self._depth = 1
+        self._slots = 0
+        """Of the usable hosts."""
         self._skipped = self._shuffled = 0
         inputs.planned(plan.inputs)
         for commit in plan.restored:
@@ -84,7 +86,7 @@ class Scheduler:
     def dispatch(self, now: float) -> None:
         phase = self._current()
         steal = not self._roster.expecting or phase is self.reduces or now >= self._first_admitted + LOCALITY_SECONDS
-        if self._depth != (depth := queue_depth(phase)):
+        if self._depth != (depth := queue_depth(phase, self._slots)):
             self._depth = depth
             for host in self.usable.values():
                 self._refile(host)
@@ -96,7 +98,7 @@ class Scheduler:
         if attempt := self.attempts.get(event.serial):
             if attempt.began is None or event.steps != attempt.steps:
                 attempt.moved = self.usable[attempt.host].state.moved = now
-            attempt.began = now if attempt.began is None else attempt.began
+            attempt.began = now - event.age if attempt.began is None else attempt.began
             attempt.steps, attempt.fraction = event.steps, event.fraction
 
     def ended(self, event: ev.Ended, now: float) -> None:
@@ -245,7 +247,7 @@ class Scheduler:
             self._follow(phase, attempt.index, failure, now)
             return
         if attempt.began is not None:
-            phase.durations.append(now - attempt.began)
+            phase.durations.append(max(now - ended.age - attempt.began, 0.0))
             host.map_seconds += phase.durations[-1] * (phase is self.maps)
         host.output_bytes += done.counters.get("shuffle.bytes", 0)
         phase.proven.add(host.id)
@@ -381,6 +383,7 @@ class Scheduler:
 
     def _include(self, host: HostWork) -> None:
         self.usable[host.id] = host
+        self._slots += host.slots
         self._refile(host)
         self._reservations.stale = True
         self._end_deferrals()
@@ -424,4 +427,5 @@ class Scheduler:
             self._undo(self.maps, index)
         host.outputs.clear()
         self._reservations.forget(host)
+        self._slots -= host.slots
         del self.usable[host.id], self._free[host.id], self._free_for_maps[host.id]

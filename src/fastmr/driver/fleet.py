@@ -42,6 +42,7 @@ class Fleet:
         self._inbox: SimpleQueue[tuple[AgentLink | None, LinkEvent | None]] = SimpleQueue()
         self._launchers: list[Launcher] = []
         self._launching = 0
+        self._unsent: dict[int, list[wire.Run]] = {}
         self._keep: bool | None = None
         """Once the run is stopping: whether agents keep their finished work."""
 
@@ -139,11 +140,23 @@ class Fleet:
 
     # On the driver's thread.
 
+    def start_attempt(self, host: int, run: wire.Run) -> None:
+        """It leaves with the host's other new attempts, at the next `flush` or before any other message."""
+        self._unsent.setdefault(host, []).append(run)
+
+    def flush(self) -> None:
+        unsent, self._unsent = self._unsent, {}
+        for host, runs in unsent.items():
+            if link := self.links.get(host):
+                link.send(wire.Runs(runs))
+
     def send(self, host: int, message: wire.ToAgent) -> None:
+        self.flush()
         if link := self.links.get(host):
             link.send(message)
 
     def broadcast(self, hosts: Iterable[int], message: wire.ToAgent) -> None:
+        self.flush()
         frame = encode(message)
         for host in hosts:
             self.links[host].send(message, frame)

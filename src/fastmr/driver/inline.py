@@ -118,6 +118,8 @@ class _InlineSlot:
 
     def assign(self, load: Load, order: Assign) -> None:
         self.serial = order.serial
+        if round := self._agent.run.round:  # No beat will tell the driver that the attempt has begun.
+            self._agent.post(round.send_held)
         self._agent.post(self._run, load, order)
 
     def _run(self, load: Load, order: Assign) -> None:

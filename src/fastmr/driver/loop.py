@@ -73,6 +73,7 @@ class Driver:
         self.tell(event)
         next_tick = time.monotonic() + TICK_SECONDS
         while self._coordinator.stage not in ("idle", "failed"):
+            self._fleet.flush()
             if heard := self._fleet.receive(TICK_SECONDS):
                 self._hear(*heard)
             if time.monotonic() >= next_tick:
@@ -106,15 +107,10 @@ class Driver:
             return
         attempts = self._coordinator.tasks.attempts if self._coordinator.tasks else {}
         match news:
-            case wire.Ended() if attempt := attempts.get(news.serial):
-                self._logs.ended(attempt, link.name, news.stdout, news.stderr, news.unseen)
-                self.round.number_skipped(news.result)
-                self.round.measure(ended := ev.Ended(news.serial, news.result, news.stdout, news.stderr))
-                self.tell(ended)
-            case wire.Began() if attempt := attempts.get(news.serial):
-                task = Task(kind=attempt.kind, index=attempt.index, attempt=attempt.number)
-                self._monitor.attempt_started(task, link.name, news.slot, attempt.backup)
-                self.tell(ev.Progressed(news.serial))
+            case wire.Reports():
+                for report in news.reports:
+                    if not self.abort:
+                        self._take_report(link, report)
             case wire.Beat():
                 if news.shuffled and attempts:
                     self._monitor.shuffled(news.shuffled)
@@ -143,6 +139,19 @@ class Driver:
                 self.tell(ev.Partitioned(link.id, news.host, news.reason))
             case ev.UploadFailed():
                 self.tell(news)
+
+    def _take_report(self, link: AgentLink, news: wire.Began | wire.Ended) -> None:
+        if not ((tasks := self._coordinator.tasks) and (attempt := tasks.attempts.get(news.serial))):
+            return
+        if isinstance(news, wire.Began):
+            task = Task(kind=attempt.kind, index=attempt.index, attempt=attempt.number)
+            self._monitor.attempt_started(task, link.name, news.slot, attempt.backup, news.age)
+            self.tell(ev.Progressed(news.serial, age=news.age))
+        else:
+            self._logs.ended(attempt, link.name, news.stdout, news.stderr, news.unseen)
+            self.round.number_skipped(news.result)
+            self.round.measure(ended := ev.Ended(news.serial, news.result, news.stdout, news.stderr, age=news.age))
+            self.tell(ended)
 
     # From commands to effects.
 
@@ -223,7 +232,7 @@ class Driver:
         elif attempt.kind == "reduce":
             self._spread_news()
         holders = {path: None if id == ev.DRIVER else self._fleet.peer(id) for path, id in attempt.sources.items()}
-        self._fleet.send(
+        self._fleet.start_attempt(
             attempt.host, wire.Run(attempt.serial, self.round.task(start, with_boundaries=first_map), holders)
         )
 
@@ -238,7 +247,7 @@ class Driver:
         result: Done | Failed = finish.failure or ended.result
         if isinstance(result, Failed):
             result = replace(result, skipped=ended.result.skipped)
-        self._monitor.attempt_ended(*task, finish.outcome, result, ended.stdout, ended.stderr)
+        self._monitor.attempt_ended(*task, finish.outcome, result, ended.stdout, ended.stderr, age=ended.age)
         if finish.outcome == "committed":
             self.round.commit(finish)
 

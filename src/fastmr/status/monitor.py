@@ -138,10 +138,17 @@ class Monitor(RunStats):
             (log.warning if entry.seconds >= WARN_SECONDS else log.info)("%s", entry.warnings[0])
 
     def attempt_ended(
-        self, kind: Kind, index: int, attempt: int, outcome: Outcome, result: Done | Failed | None, *printed: str
+        self,
+        kind: Kind,
+        index: int,
+        attempt: int,
+        outcome: Outcome,
+        result: Done | Failed | None,
+        *printed: str,
+        age: float = 0.0,
     ) -> None:
-        """`printed` is stdout and stderr, if they have come."""
-        if (ended := self._end_attempt(kind, index, attempt, outcome, result, *printed)) is None:
+        """`printed` is stdout and stderr, if they have come. It ended `age` seconds ago."""
+        if (ended := self._end_attempt(kind, index, attempt, outcome, result, *printed, age=age)) is None:
             return
         if isinstance(result, Failed):
             log.info("%s", result.message)

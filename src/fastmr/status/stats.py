@@ -105,8 +105,10 @@ class RunStats:
         host.lost, host.reason = self._now, clip(reason, ERROR_TEXT)
 
     @event
-    def attempt_started(self, task: Task, name: str, slot: int, backup: bool) -> None:
-        kind, index, now = task.kind, task.index, self._now
+    def attempt_started(self, task: Task, name: str, slot: int, backup: bool, age: float = 0.0) -> None:
+        """It did so `age` seconds ago."""
+        kind, index = task.kind, task.index
+        now = max(round(self._now - age, 4), self._round.start, self._timeline.free_since(name, slot))
         stats, host = self._round.tasks[kind], self._present[name]
         role: Role = "backup" if backup else "retry" if index in stats.tried else "first"
         attempt = AttemptEntry(next(self._ids), self._round.number, kind, index, task.attempt, role, name, slot, now)
@@ -137,16 +139,23 @@ class RunStats:
 
     @event
     def _end_attempt(
-        self, kind: Kind, index: int, number: int, outcome: Outcome, result: Done | Failed | None, *printed: str
+        self,
+        kind: Kind,
+        index: int,
+        number: int,
+        outcome: Outcome,
+        result: Done | Failed | None,
+        *printed: str,
+        age: float = 0.0,
     ) -> AttemptEntry | None:
-        stats, now = self._round.tasks[kind], self._now
+        stats = self._round.tasks[kind]
         before = stats.counted(index)
         run = stats.running.get(index, {}).pop(number, None)
         if run is None:
             return None
         if not stats.running[index]:
             del stats.running[index]
-        attempt, host = run.attempt, run.host
+        attempt, host, now = run.attempt, run.host, max(round(self._now - age, 4), run.reported)
         attempt.outcome, attempt.seconds = outcome, round(now - attempt.start, 4)
         host.running -= 1
         if outcome == "committed" and isinstance(result, Done):

@@ -144,6 +144,12 @@ class Run(Message):
     """The task's input files that this host lacks, each with a host that has it. None is the driver."""
 
 
+class Runs(Message):
+    """Several at a time, since with short tasks, waking the other side costs more than what it then does."""
+
+    runs: list[Run]
+
+
 class Kill(Message):
     serial: int
 
@@ -235,6 +241,8 @@ class Surveyed(Message):
 class Began(Message):
     serial: int
     slot: int
+    age: float = 0.0
+    """Seconds for which the agent has held this message back."""
 
 
 class Ended(Message):
@@ -244,6 +252,13 @@ class Ended(Message):
     stderr: str = ""
     unseen: Sequence[str] = ("", "")
     """The ends of those two, which no beat has carried."""
+    age: float = 0.0
+
+
+class Reports(Message):
+    """In order. An agent with a queue of attempts holds these back, until its next beat at most."""
+
+    reports: list[Began | Ended]
 
 
 class Read(Message):
@@ -286,8 +301,8 @@ class Unreachable(Message):
 
 
 ToAgent = (
-    Beat | Setup | Open | Survey | Blob | Begin | Run | Kill | Reserve | Locations | Data | End | Copy | Drop | Stop
+    Beat | Setup | Open | Survey | Blob | Begin | Runs | Kill | Reserve | Locations | Data | End | Copy | Drop | Stop
 ) | Supply
 FromAgent = (
-    Beat | Stuck | Joined | Leaving | Opened | Surveyed | Began | Ended | Read | Upload | Copied | Missing | Unreachable
+    Beat | Stuck | Joined | Leaving | Opened | Surveyed | Reports | Read | Upload | Copied | Missing | Unreachable
 ) | Supply

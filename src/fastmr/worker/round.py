@@ -6,6 +6,7 @@ own, which come back through `AgentServices.post`.
 
 import os
 import signal
+import time
 from collections.abc import Callable
 from contextlib import suppress
 from threading import Thread
@@ -88,6 +89,8 @@ class AgentRound:
         self._listed: list[tuple[int, str]] | None = None
         self._work: dict[int, _Work] = {}
         self._waiting: list[_Work] = []
+        self._held: list[tuple[float, wire.Began | wire.Ended]] = []
+        """What the driver has yet to be told, each with the time at which it happened."""
 
     def connect(self, setup: wire.Setup, connections: "Connections") -> None:
         """Let the round fetch from other hosts."""
@@ -106,7 +109,12 @@ class AgentRound:
         if self.fetcher:
             self._services.send(message)
 
-    def accept(self, run: wire.Run) -> None:
+    def accept(self, runs: list[wire.Run]) -> None:
+        for run in runs:
+            self._enqueue(run)
+        self.start_waiting()
+
+    def _enqueue(self, run: wire.Run) -> None:
         if run.task.kind == "map":
             self._boundaries = run.task.boundaries = run.task.boundaries or self._boundaries
         work = self._work[run.serial] = _Work(run, self._scratch.path(run.serial))
@@ -116,7 +124,6 @@ class AgentRound:
                 self.fetcher.need(run.task.index)
         else:
             self._waiting.insert(sum(other.run.task.kind != "reduce" for other in self._waiting), work)
-        self.start_waiting()
 
     def learn(self, host: int, news: wire.Locations) -> None:
         self._listed = None
@@ -131,6 +138,13 @@ class AgentRound:
 
     def start_waiting(self) -> None:
         """Give free slots to the attempts that have their input. A reduce that lacks some holds no slot."""
+        queued = self._fill_slots()
+        # An attempt makes two reports. The driver is asked for more work when about half of the queue has been used.
+        if len(self._held) >= 2 * queued:
+            self.send_held()
+
+    def _fill_slots(self) -> int:
+        """Return how many attempts are left waiting, or 0 if a slot may be idle."""
         for work in self._waiting[:]:
             if work not in self._waiting:  # It was a piece of a reduce that has just failed.
                 continue
@@ -138,7 +152,7 @@ class AgentRound:
                 if (order := self._order(work)) is None:
                     continue
                 if (slot := self._services.free_slot()) is None:
-                    return
+                    return len(self._waiting)
                 if not work.began:
                     os.mkdir(work.folder)
             except OSError as error:
@@ -149,8 +163,16 @@ class AgentRound:
             work.slot = slot
             slot.assign(self._load, order)
             if not (work.began or work.whole):
-                self._services.send(wire.Began(order.serial, slot.number))
+                self._held.append((time.monotonic(), wire.Began(order.serial, slot.number)))
             work.began = True
+        return 0
+
+    def send_held(self) -> None:
+        held, self._held, now = self._held, [], time.monotonic()
+        for when, message in held:
+            message.age = now - when
+        if held:
+            self._services.send(wire.Reports([message for _, message in held]))
 
     def _order(self, work: _Work) -> Assign | None:
         run = work.run
@@ -176,6 +198,7 @@ class AgentRound:
         return fetcher.stop() if fetcher else []
 
     def beat(self) -> wire.Beat:
+        self.send_held()
         for serial, work in self._work.items():
             if work.whole and work.whole.shared:
                 work.whole.shared.progress[serial] = work.progress
@@ -208,7 +231,7 @@ class AgentRound:
             if message.uploads and not work.whole:
                 Thread(target=self._upload, args=(work, message.uploads, ended), daemon=True).start()
             else:
-                self._report(work, ended)
+                self._report(work, ended, hold=isinstance(message.result, Done))
             self.start_waiting()
         elif holder := work.run.elsewhere[message.path]:
             Thread(target=self._read_from, args=(holder, message), name="fastmr-input", daemon=True).start()
@@ -251,7 +274,8 @@ class AgentRound:
             ended.result = Failed(cause="host", message=scratch.trouble(self._load.host, error))
         self._services.post(self._report, work, ended)
 
-    def _report(self, work: _Work, ended: wire.Ended) -> None:
+    def _report(self, work: _Work, ended: wire.Ended, *, hold: bool = False) -> None:
+        """With `hold`, a call of `start_waiting` must follow."""
         if ended.serial not in self._work:
             return
         if work.whole:
@@ -264,7 +288,9 @@ class AgentRound:
                 self._outputs[ended.serial] = os.path.join(work.folder, MAP_OUTPUT)
             if work.shared:
                 work.shared.complete(ended)
-            self._services.send(ended)
+            self._held.append((time.monotonic(), ended))
+            if not hold:
+                self.send_held()
             self._close(work, keep=keep)
 
     def _share(self, work: _Work, cut: Done) -> None:

@@ -42,8 +42,8 @@ class AgentRun:
         """Raises `OSError` if the host's scratch cannot be used."""
         round = self.round
         match message:
-            case wire.Run() if round:
-                round.accept(message)
+            case wire.Runs() if round:
+                round.accept(message.runs)
             case wire.Locations() if round:
                 round.learn(self._setup.id, message)
             case wire.Reserve() if round and round.fetcher:

@@ -19,7 +19,7 @@ def check(world):
             assert len(task.running) <= (2 if world.backups else 1)
     for host in tasks.usable.values():
         kinds = Counter(attempt.kind for attempt in host.attempts.values())
-        assert max(kinds.values(), default=0) <= host.slots
+        assert max(kinds.values(), default=0) <= host.slots * world.queue_depth
         assert all(index in tasks.reduces.fresh for index in host.reserved)
     reserved = [index for host in tasks.usable.values() for index in host.reserved]
     assert len(reserved) == len(set(reserved))

@@ -23,6 +23,9 @@ LONGEST = 3000
 
 
 class Simulation:
+    queue_depth = 1
+    """The most attempts for a slot. Rounds here are too small for more, unless a test changes the rule."""
+
     def __init__(self, seed, *, logged=False):
         rng = self.rng = random.Random(seed)
         self.program = Program(rng)
