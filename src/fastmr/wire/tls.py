@@ -148,12 +148,13 @@ class _TlsTransport:
             self._below.write(records, timeout)
 
     def write_file(self, fd: int, offset: int, length: int) -> None:
-        end = offset + length
+        # One buffer: with a new one beside each piece's records, malloc gives the memory back and faults it in again.
+        end, buffer = offset + length, memoryview(bytearray(min(_PIECE, length)))
         while offset < end:
-            if not (piece := os.pread(fd, min(_PIECE, end - offset), offset)):
+            if not (count := os.preadv(fd, [buffer[: end - offset]], offset)):
                 raise ConnectionAbortedError("the file has shrunk")
-            self.write(piece, None)
-            offset += len(piece)
+            self.write(buffer[:count], None)
+            offset += count
 
     def unwrap(self, timeout: float | None) -> Transport:
         try:
