@@ -66,7 +66,7 @@ race: build .venv/group-peers
 	$(BIN)/python benchmarks/everyday.py $(ARGS)
 
 clean:
-	rm -rf .venv build dist src/*.egg-info src/fastmr/_native/*.so
+	rm -rf .venv build dist src/*.egg-info src/fastmr/_native/*.so src/fastmr/_native/sources.sha256
 
 .venv/created:
 	@$(PYTHON) -c 'import sys; sys.exit("fastmr needs Python 3.11 or later: make PYTHON=python3.11" if sys.version_info < (3, 11) else 0)'

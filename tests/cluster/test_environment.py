@@ -194,6 +194,16 @@ def test_two_jobs_on_hosts_that_share_a_home_and_an_entry_in_use(cluster, site):
     assert first.cached() == ["beta"]
 
 
+def test_hosts_with_no_python_that_share_a_home_keep_one_copy_of_everything(cluster):
+    first, second = cluster.hosts
+    second.run("mount", "--bind", first.files / "home", cluster.disk / "home")
+    for host in cluster.hosts:
+        host.strip()
+    assert run(cluster, ["h1", "h2"], "'/entries/python-' in os.__file__") == {"h1": True, "h2": True}
+    assert (names := first.cached()) == sorted(set(names)) and "python" in names
+    wait_for(lambda: not first.cached("runs"), "the hosts to clean up")
+
+
 def test_a_full_disk(cluster, site):
     bare, own = cluster.hosts
     distribution(site, "alpha", {"alpha.py": ""})
