@@ -15,6 +15,7 @@ from fastmr.errors import CorruptError, InputError
 from fastmr.streaming.keys import Range
 
 PIECES = [b"a", b"b", b"\t", b":", b"::", b"\n", b"\n", b"\r", b"\r\n", b"\0", b"\xff", "é".encode(), b"x" * 200]
+SEPARATORS = [b"\t", b":", b"::", b":a", b"\n", b"a\n"]
 MARK = b"\xef\xbb\xbf"
 seeded = pytest.mark.parametrize("seed", range(3))
 
@@ -41,7 +42,7 @@ def source(content, **settings):
 def test_lines_are_cut_and_joined(seed):
     random = Random(seed)
     for _ in range(300):
-        block, separator, fields = noise(random) + b"\n", random.choice([b"\t", b":", b"::"]), random.randint(1, 3)
+        block, separator, fields = noise(random) + b"\n", random.choice(SEPARATORS), random.randint(1, 3)
         cr_ends_line, joint = random.random() < 0.5, random.choice([b"", b"\t", b"-" * 40])
         lines = block.splitlines() if cr_ends_line else block.split(b"\n")[:-1]
         expected = [(key, value or b"") for key, value in (cut(line, separator, fields) for line in lines)]

@@ -148,10 +148,15 @@ cdef class Collector(Sink):
     cdef int put(self, uint8_t tag, const uint8_t* rest, size_t rest_size, const uint8_t* value, size_t size) except -1:
         cdef uint8_t* to
         cdef size_t key_size = 1 + rest_size
+        cdef uint32_t partition = 0
+        cdef Record record
         if self.direct and has_room(self.spiller.buffer, key_size + size):
             to = write_header(self.spiller.buffer.next_record, key_size, size, 1)
             _write_pair(to, tag, rest, rest_size, value, size)
-            register(self.spiller.buffer, to + key_size + size, _head(tag, rest, rest_size, to), key_size, 0)
+            if self.spiller.buffer.partitioner.per_record:
+                record = Record(to, key_size, to + key_size, size, 1)
+                partition = self.spiller.buffer.partitioner.of(&record)
+            register(self.spiller.buffer, to + key_size + size, _head(tag, rest, rest_size, to), key_size, partition)
             self.records += 1
             self.bytes += key_size + size
             return 0
@@ -286,7 +291,7 @@ cdef class Collector(Sink):
                 self.empty_table(False)
         elif not self.grouping and len(self.spiller.paths) > self.spills_seen:
             self.start_grouping()
-        self.direct = not (self.grouping or self.sort_values or self.spiller.buffer.partitioner.per_record)
+        self.direct = not (self.grouping or self.sort_values or self.spiller.buffer.partitioner.function is not None)
         self.broken = False
         return 0
 

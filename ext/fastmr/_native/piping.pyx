@@ -8,7 +8,7 @@ from cpython.buffer cimport PyBUF_READ, PyBUF_SIMPLE, PyBuffer_Release, PyObject
 from cpython.memoryview cimport PyMemoryView_FromMemory
 from libc.stdint cimport uint8_t
 from libc.stdlib cimport free
-from libc.string cimport memchr, memcpy
+from libc.string cimport memchr, memcmp, memcpy
 
 from fastmr._native.buffer cimport (
     Buffer,
@@ -22,6 +22,7 @@ from fastmr._native.buffer cimport (
     new_str,
     read_varint,
     reserve,
+    trailing_zeros,
 )
 from fastmr._native.keys cimport KEY_BYTES, KEY_STR
 from fastmr._native.lines cimport LineRecords, has_mark
@@ -32,8 +33,21 @@ from fastmr._native.values cimport VALUE_BYTES, VALUE_NONE, VALUE_STR, write_siz
 cdef extern from "scan.h":
     size_t count_newlines(const uint8_t*, size_t)
 
-cdef extern from "string.h":
-    void* memmem(const void*, size_t, const void*, size_t)
+cdef extern from *:
+    """
+    /* Bit i is set if from[i] is a or b, for 16 bytes. Most lines are too short to pay for a call of memchr. */
+    static inline unsigned either_bits(const uint8_t *from, uint8_t a, uint8_t b) {
+    #if defined(__x86_64__)
+        __m128i bytes = _mm_loadu_si128((const __m128i *)from);
+        return _mm_movemask_epi8(_mm_cmpeq_epi8(bytes, _mm_set1_epi8(a)) | _mm_cmpeq_epi8(bytes, _mm_set1_epi8(b)));
+    #else
+        unsigned bits = 0;
+        for (int i = 0; i < 16; i++) bits |= (unsigned)(from[i] == a || from[i] == b) << i;
+        return bits;
+    #endif
+    }
+    """
+    unsigned either_bits(const uint8_t*, uint8_t, uint8_t)
 
 cdef enum:
     LF = 10
@@ -51,22 +65,36 @@ cdef bint _is_utf8(const uint8_t* data, size_t size) except -1:
         return False
 
 
-cdef bytes _with_lf_alone(const uint8_t* at, size_t size):
-    """A copy of the block in which each CRLF, and each other CR, is an LF."""
-    cdef bytes copy = new_bytes(NULL, size)
-    cdef uint8_t* start = <uint8_t*>bytes_data(copy)
+cdef inline const uint8_t* _lf_or(uint8_t other, const uint8_t* at, const uint8_t* limit) noexcept:
+    """The first LF or `other`. There is an LF before `limit`."""
+    cdef unsigned bits
+    while limit - at >= 16:
+        bits = either_bits(at, LF, other)
+        if bits:
+            return at + trailing_zeros(bits)
+        at += 16
+    while at[0] != LF and at[0] != other:
+        at += 1
+    return at
+
+
+cdef size_t _copy_with_lf_alone(uint8_t* start, const uint8_t* at, size_t size) noexcept:
+    """Copy a block, with an LF for each CRLF and each other CR. Returns the copy's size, which is `size` at most."""
     cdef uint8_t* to = start
     cdef const uint8_t* end = at + size
-    cdef const uint8_t* found = <const uint8_t*>memchr(at, CR, size)
-    while found != NULL:
-        memcpy(to, at, found - at)
-        to += found - at + 1
-        (to - 1)[0] = LF
-        at = found + 1 + (found[1] == LF)
-        found = <const uint8_t*>memchr(at, CR, end - at)
-    memcpy(to, at, end - at)
-    size = to - start + (end - at)
-    return copy if size == bytes_size(copy) else copy[:size]
+    cdef unsigned bits
+    while at < end:
+        while end - at >= 16:
+            memcpy(to, at, 16)
+            bits = either_bits(at, CR, CR)
+            if bits:
+                to, at = to + trailing_zeros(bits), at + trailing_zeros(bits)
+                break
+            to, at = to + 16, at + 16
+        if at < end:
+            to[0] = LF if at[0] == CR else at[0]
+            to, at = to + 1, at + 1 + (at[0] == CR and at[1] == LF)
+    return to - start
 
 
 cdef bytes _joined(list lines):
@@ -112,7 +140,7 @@ def hadoop_blocks(LineRecords lines not None, bint cr_ends_line):
     """The lines as Hadoop reads them: without the file's byte-order mark. A block is valid until the next."""
     cdef const uint8_t* data
     cdef size_t size
-    cdef bytes block
+    cdef bytearray copy = bytearray()
     while lines.next_block():
         data, size = lines.at, lines.blocks.limit - lines.at
         if lines.blocks.offset == 0 and has_mark(data, size):
@@ -120,12 +148,11 @@ def hadoop_blocks(LineRecords lines not None, bint cr_ends_line):
             if lines.blocks.size == 3:
                 continue
         if cr_ends_line and memchr(data, CR, size) != NULL:
-            block = _with_lf_alone(data, size)
-            lines.records += count_newlines(bytes_data(block), bytes_size(block))
-            yield block
-        else:
-            lines.records += count_newlines(data, size)
-            yield PyMemoryView_FromMemory(<char*>data, size, PyBUF_READ)
+            if len(copy) < size:
+                copy = bytearray(size + size // 8)
+            size, data = _copy_with_lf_alone(copy, data, size), copy
+        lines.records += count_newlines(data, size)
+        yield PyMemoryView_FromMemory(<char*>data, size, PyBUF_READ)
 
 
 @cython.final
@@ -141,7 +168,8 @@ cdef class Cutter:
     cdef bytes separator
     cdef Py_ssize_t fields
     cdef bint text, cr_ends_line
-    cdef Buffer value
+    cdef uint8_t first  # of the separator; LF if no line can hold that
+    cdef Buffer value, copy
 
     def __init__(
         self, Sink sink not None, bytes separator not None, Py_ssize_t fields, bint text=False, bint cr_ends_line=True
@@ -150,10 +178,12 @@ cdef class Cutter:
             raise ValueError("a line is cut at a separator that is not empty, after one field or more")
         self.sink, self.separator, self.fields = sink, separator, fields
         self.text, self.cr_ends_line = text, cr_ends_line and not text
+        self.first = LF if b"\n" in separator else separator[0]
         self.writer = sink if type(sink) is PairWriter and not text else None
 
     def __dealloc__(self):
         free(self.value.data)
+        free(self.copy.data)
 
     def cut(self, block):
         cdef Py_buffer view
@@ -164,8 +194,8 @@ cdef class Cutter:
             if size and data[size - 1] != LF:
                 raise ValueError("a block ends with LF")
             if self.cr_ends_line and memchr(data, CR, size) != NULL:
-                block = _with_lf_alone(data, size)
-                data, size = bytes_data(block), bytes_size(block)
+                size = _copy_with_lf_alone(reserve(&self.copy, size), data, size)
+                data = self.copy.data
             self.cut_lines(data, data + size, self.text and not _is_utf8(data, size))
         finally:
             PyBuffer_Release(&view)
@@ -176,9 +206,10 @@ cdef class Cutter:
         cdef const uint8_t* rest
         cdef uint8_t key_tag = KEY_STR if self.text else KEY_BYTES, value_tag = VALUE_STR if self.text else VALUE_BYTES
         while at < limit:
-            end = <const uint8_t*>memchr(at, LF, limit - at)
-            cut = self.find(at, end)
-            rest = end if cut == end else cut + bytes_size(self.separator)
+            end = rest = cut = self.find(at, limit)
+            if cut[0] != LF:
+                rest = cut + bytes_size(self.separator)
+                end = rest if rest[0] == LF else _lf_or(LF, rest, limit)
             if self.writer is not None:
                 self.writer.write_line(at, cut - at, rest, end - rest)
             elif escapes:
@@ -193,20 +224,20 @@ cdef class Cutter:
             at = end + 1
         return 0
 
-    cdef inline const uint8_t* find(self, const uint8_t* at, const uint8_t* end) noexcept:
-        """The separator to cut at, or `end`."""
-        cdef const uint8_t* separator = bytes_data(self.separator)
-        cdef size_t size = bytes_size(self.separator)
-        cdef Py_ssize_t left = self.fields
+    cdef inline const uint8_t* find(self, const uint8_t* at, const uint8_t* limit) noexcept:
+        """The separator to cut at, or the line's LF."""
+        cdef Py_ssize_t size = bytes_size(self.separator), left = self.fields
         while True:
-            if likely(size == 1):
-                at = <const uint8_t*>memchr(at, separator[0], end - at)
+            at = _lf_or(self.first, at, limit)
+            if at[0] == LF:
+                return at
+            if likely(size == 1) or (size < limit - at and memcmp(at, bytes_data(self.separator), size) == 0):
+                left -= 1
+                if left == 0:
+                    return at
+                at += size
             else:
-                at = <const uint8_t*>memmem(at, end - at, separator, size)
-            left -= 1
-            if at == NULL or left == 0:
-                return end if at == NULL else at
-            at += size
+                at += 1
 
 
 @cython.final
@@ -235,7 +266,10 @@ cdef class PairWriter(StreamSink):
         cdef size_t between = bytes_size(self.separator)
         cdef uint8_t* to = reserve(&self.out, key_size + between + size + 1)
         copy_padded(to, key, key_size)
-        copy_padded(to + key_size, bytes_data(self.separator), between)
+        if likely(between == 1):
+            to[key_size] = bytes_data(self.separator)[0]
+        else:
+            memcpy(to + key_size, bytes_data(self.separator), between)
         if size:
             copy_padded(to + key_size + between, value, size)
         to[key_size + between + size] = LF
