@@ -44,3 +44,8 @@ def test_a_chain_gives_what_its_job_gives_in_the_dataset_benchmark(tmp_path):
 
 def test_the_dedup_benchmark_finds_its_planted_copies(tmp_path):
     assert "| fastmr |" in run("dedup.py", tmp_path, "random")
+
+
+def test_streaming_gives_the_lines_of_the_pipeline_and_of_sort(tmp_path):
+    printed = run("streaming.py", tmp_path, "--awk", "awk")
+    assert [line.split()[1] for line in printed.strip().splitlines()[2:]] == ["awk", "cat"]

@@ -7,12 +7,12 @@ import shlex
 import subprocess
 import sys
 from collections import Counter
-from importlib.util import find_spec
 from pathlib import Path
 from random import Random
 
 import pytest
-from support.command import fastmr_command
+from support.cluster import wait_for
+from support.command import FASTMR, fastmr_command, refusal
 
 import fastmr
 
@@ -219,22 +219,27 @@ def test_a_status_is_the_tasks():
     assert fastmr.context()._status == "half way"
 
 
-def test_an_interrupted_job_resumes(stream):
-    Path("map.sh").write_text(
-        f"read line; echo $line >>{Path.cwd()}/ran; [ $line = a -o -e {Path.cwd()}/ok ] && echo $line"
-    )
-    stream.given("a\n", "b\n")
-    job = ["stream", "-input", "in", "-output", "out", "-file", "map.sh", "-mapper", "map.sh", "--workers", 1]
-    fastmr_command(*job, status=1)
-    Path("ok").touch()
-    fastmr_command(*job, "--resume")
-    assert Path("out/part-00000").read_text() == "a\t\nb\t\n"
-    assert b"out" in fastmr_command(*job, status=4).stderr
+def test_an_interrupted_job_resumes_unless_its_program_has_changed(stream):
+    Path("map.sh").write_text('[ -e "$MARK" ] || { touch "$MARK"; sleep 60; }; cat')
+    job = [
+        *shlex.split("stream -input in -output out -mapper map.sh --scratch scratch"),
+        "-cmdenv",
+        f"MARK={Path.cwd()}/started",
+    ]
+    with subprocess.Popen([*FASTMR, *job, "-file", "map.sh"], stderr=subprocess.DEVNULL) as driver:
+        wait_for(Path("started").exists, "the program to start")
+        driver.kill()
+    Path("other").write_text("tr a-z A-Z")
+    assert "changed since it was interrupted" in refusal(*job, "-files", "other#map.sh", "--resume")
+    fastmr_command(*job, "-file", "map.sh", "--resume")
+    assert Path("out/part-00000").read_text() == "a\t1\nb\t2\nc\t\n"
+    fastmr_command(*job, "-file", "map.sh", status=4)
 
 
 def mrjob_step(stream, script, step, roles, line=""):
     """The flags are those that mrjob gives to Hadoop."""
-    script = Path(find_spec("mrjob").origin).parent / "examples" / script
+    library = pytest.importorskip("mrjob.job", reason="needs mrjob, which does not run on Python 3.13 or later")
+    script = Path(library.__file__).parent / "examples" / script
     commands = {role: f"'{sys.executable}' {script.name} --step-num={step} --{role}" for role in roles}
     flags = [word for role, command in ({"mapper": "cat"} | commands).items() for word in (f"-{role}", command)]
     return "".join(stream.run(f"-files {shlex.quote(f'{script}#{script.name}')} {line}", *flags)), script
