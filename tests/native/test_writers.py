@@ -4,7 +4,6 @@ import random
 from dataclasses import dataclass
 from datetime import date
 from pathlib import Path
-from types import SimpleNamespace
 
 import numpy as np
 import pytest
@@ -61,17 +60,6 @@ def test_what_a_format_cannot_hold_is_refused():
 
 def test_raw():
     assert written(RawWriter, [(b"a\n", b"\t"), ("\udcff", None)], b"\r\n") == b"a\n\t\r\n\xff\r\n"
-
-
-def test_aligned_writes_give_the_same_bytes_in_whole_pieces():
-    rng, pieces = random.Random(1), []
-    pairs = [(rng.randbytes(rng.choice([3, 900, 70_000, 600_000])), None) for _ in range(40)]
-    writer = RawWriter(SimpleNamespace(write=lambda data: pieces.append(bytes(data))), aligned=True)
-    for pair in pairs:
-        writer.write(*pair)
-    writer.close()
-    assert b"".join(pieces) == written(RawWriter, pairs)
-    assert {len(piece) % (256 << 10) for piece in pieces[:-1]} == {0}
 
 
 def test_pairs_come_back_once_at_any_split_size():

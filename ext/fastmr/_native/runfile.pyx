@@ -16,7 +16,7 @@ from cpython.exc cimport PyErr_CheckSignals
 from libc.errno cimport EINTR, errno
 from libc.stdint cimport int64_t, uint8_t, uint32_t, uint64_t
 from libc.stdlib cimport free
-from libc.string cimport memchr, memcpy, memmove
+from libc.string cimport memchr, memcpy
 from posix.unistd cimport close, pread
 
 from fastmr._native.buffer cimport (
@@ -154,8 +154,6 @@ cdef class BlockWriter:
         self.in_block = False
         if self.stated and (last or self.offsets is not None):
             self.stated, self.latest_stated = set(), NO_CLASS
-        if self.offsets is None:
-            return _write_aligned(self)
         return self.flush() if self.out.size >= WRITE_SIZE else 0
 
     cdef int flush(self) except -1:
@@ -163,17 +161,6 @@ cdef class BlockWriter:
         self.written += self.out.size
         self.out.size = 0
         return 0
-
-
-cdef int _write_aligned(BlockWriter writer) except -1:
-    """Writes end at multiples of their size, so that the kernel can cache the file in pieces that large."""
-    cdef size_t rest = (writer.written + writer.out.size) % WRITE_SIZE, size = writer.out.size - rest
-    if rest < writer.out.size:
-        writer.out.size = size
-        writer.flush()
-        memmove(writer.out.data, writer.out.data + size, rest)
-        writer.out.size = rest
-    return 0
 
 
 cdef class RunWriter(BlockWriter):

@@ -4,7 +4,6 @@ cimport cython
 from cpython.long cimport PyLong_AsLongLongAndOverflow
 from libc.math cimport isfinite
 from libc.stdint cimport int64_t, uint8_t, uint64_t
-from libc.string cimport memmove
 
 from fastmr._native.buffer cimport (
     Buffer,
@@ -219,17 +218,13 @@ cdef class TextWriter(StreamSink):
 
 @cython.final
 cdef class RawWriter(StreamSink):
-    """The key's bytes, the value's bytes and `terminator`, with nothing escaped.
-
-    With `aligned`, writes end at multiples of their size, so that the kernel can cache the file in pieces that large.
-    """
+    """The key's bytes, the value's bytes and `terminator`, with nothing escaped."""
 
     cdef bytes terminator
-    cdef bint aligned
 
-    def __init__(self, stream, terminator=b"\n", *, bint aligned=False):
+    def __init__(self, stream, terminator=b"\n"):
         StreamSink.__init__(self, stream)
-        self.terminator, self.aligned = bytes(terminator), aligned
+        self.terminator = bytes(terminator)
 
     cdef int add(self, object key, object value) except -1:
         key, value = _raw(key), _raw(value)
@@ -254,15 +249,7 @@ cdef class RawWriter(StreamSink):
             copy_padded(to + key_size + size, bytes_data(self.terminator), ending)
         self.out.size += key_size + size + ending
         self.records += 1
-        return self.write_most() if self.out.size >= WRITE_SIZE else 0
-
-    cdef int write_most(self) except -1:
-        cdef size_t rest = self.out.size % WRITE_SIZE if self.aligned else 0, size = self.out.size - rest
-        self.out.size = size
-        self.flush()
-        memmove(self.out.data, self.out.data + size, rest)
-        self.out.size = rest
-        return 0
+        return self.flush() if self.out.size >= WRITE_SIZE else 0
 
 
 cdef object _raw(object field):

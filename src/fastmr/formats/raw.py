@@ -20,8 +20,7 @@ class RawOutput(CompressibleOutput):
         self._terminator = terminator
 
     def _writer(self, stream: IO[bytes]) -> Writer:
-        # A codec's output may depend on where its input is cut.
-        return RawWriter(stream, self._terminator, aligned=self._codec is None)
+        return RawWriter(stream, self._terminator)
 
     def _reader(self, files: Sequence[str], filesystem: Any) -> Text:
         if self._terminator != b"\n":
