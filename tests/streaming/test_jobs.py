@@ -86,6 +86,20 @@ def test_flags_and_separators(stream, line, parts):
     assert stream.stderr == ""
 
 
+@pytest.mark.parametrize(
+    ("line", "maps"),
+    [
+        ("-D mapred.map.tasks=4", 4),
+        ("-D mapreduce.input.fileinputformat.split.maxsize=200", 5),
+        ("-D mapreduce.job.maps=4 -D mapred.min.split.size=500", 2),
+        ("-D mapreduce.job.maps=4 --split-size 100", 10),
+    ],
+)
+def test_the_number_of_maps(stream, line, maps):
+    parts = stream.given(text := "".join(f"{number:03}\tvalue\n" for number in range(100))).run(f"{line} -reducer NONE")
+    assert len(parts) == maps and "".join(parts) == text
+
+
 def test_a_command_is_cut_as_hadoop_cuts_it(stream):
     command = r"""sh -c 'cat >/dev/null; printf "<%s>" "$@"' - a\ b  "c 'd"e '' $HOME * |"""
     assert stream.run("-mapper", command) == ["<a\\><b><c 'd><e><$HOME><*><|>\t\n"]
