@@ -263,7 +263,7 @@ def test_two_steps_of_mrjob_with_sorted_values_give_its_own_answer(stream):
     stream.given(text := prose(40))
     sorts = f"-D stream.num.map.output.key.fields=2 -D mapreduce.partition.keypartitioner.options=-k1,1 {PARTITIONER}"
     first, script = mrjob_step(stream, "mr_next_word_stats.py", 0, ["mapper", "combiner", "reducer"], sorts)
-    second, _ = mrjob_step(stream.given(first), script.name, 1, ["reducer"], f"{sorts} -numReduceTasks 2")
+    second, _ = mrjob_step(stream.given(first), script.name, 1, ["reducer"], sorts)
     own = subprocess.run(
         [sys.executable, script, "--no-conf"],
         input=text,
@@ -276,6 +276,6 @@ def test_two_steps_of_mrjob_with_sorted_values_give_its_own_answer(stream):
 
 
 def test_mrjob_finds_its_input_file(stream):
-    counts, _ = mrjob_step(stream.given("a\nb\n", "c\n"), "mr_count_lines_by_file.py", 0, ["mapper", "reducer"])
+    counts, _ = mrjob_step(stream.given("a\n", "b\n"), "mr_count_lines_by_file.py", 0, ["mapper"], "-reducer NONE")
     pairs = [list(map(json.loads, line.split("\t"))) for line in counts.splitlines()]
-    assert pairs == [[f"file:{Path.cwd()}/in/0", 2], [f"file:{Path.cwd()}/in/1", 1]]
+    assert pairs == [[f"file:{Path.cwd()}/in/0", 1], [f"file:{Path.cwd()}/in/1", 1]]

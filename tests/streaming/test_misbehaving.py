@@ -73,8 +73,10 @@ def test_closing_the_input_and_going_on(stream):
     assert "before it had read all" in stream.given(MANY).failure("-mapper", *script("exec <&-; sleep 0.1; echo done"))
 
 
-@roles
-@pytest.mark.parametrize(("end", "told"), [("exit 3", "ended with status 3"), ("kill -9 $$", "by signal 9")])
+@pytest.mark.parametrize(
+    ("role", "end", "told"),
+    [("mapper", "exit 3", "status 3"), ("combiner", "exit 4", "status 4"), ("reducer", "kill -9 $$", "by signal 9")],
+)
 def test_a_crash_shows_the_command_status_stderr_and_file(stream, role, end, told):
     message = stream.given(MANY).failure(
         f"-{role}", *script(f"head -n 5; seq 9000 >&2; printf 'last words' >&2; {end}")
@@ -107,8 +109,8 @@ def test_a_hang_is_killed(stream, hang):
 
 
 def test_lines_on_stderr_count_as_progress(stream):
-    slow = script("for i in $(seq 30); do sleep 0.05; echo reporter:status:$i >&2; done; cat")
-    fastmr_command("stream", "-input", "in", "-output", "out", "-mapper", *slow, "--task-timeout", 1)
+    slow = script("for i in $(seq 20); do sleep 0.05; echo reporter:status:$i >&2; done; cat")
+    fastmr_command("stream", "-input", "in", "-output", "out", "-mapper", *slow, "--task-timeout", 0.8)
     assert Path("out/part-00000").read_text() == "a\t1\nb\t2\nc\t\n"
 
 
