@@ -11,6 +11,7 @@ against its real end, but for its last second. `gz` counts the words of one gzip
 
 import gzip
 import json
+import os
 import socket
 import statistics
 import subprocess
@@ -76,6 +77,7 @@ def watch(job, output, workers):
         port = probe.getsockname()[1]
     command = [*FASTMR, *job, "-o", output, "--workers", workers, "--no-fsync", "--quiet", "--status", port]
     statuses = []
+    os.sync()
     with subprocess.Popen([*map(str, command)], stderr=subprocess.PIPE) as process:
         while process.poll() is None:
             with suppress(OSError, HTTPException), closing(HTTPConnection("127.0.0.1", port)) as connection:

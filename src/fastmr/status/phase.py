@@ -25,10 +25,10 @@ class SpreadTally:
         self._tasks = max(tasks, 1)
         self._largest = [(0.0, 0)] * min(tasks, MOST_VALUES)
         self._values: dict[int, float] = {}
-        self._sum = 0.0
+        self.sum = 0.0
 
     def set(self, task: int, value: float) -> None:
-        self._sum += value - self._values.get(task, 0)
+        self.sum += value - self._values.get(task, 0)
         self._values[task] = value
         place = task * len(self._largest) // self._tasks
         largest, holder = self._largest[place]
@@ -37,8 +37,8 @@ class SpreadTally:
 
     def spread(self) -> Spread:
         largest, task = max(self._largest, default=(0.0, 0))
-        values, mean = [value for value, _ in self._largest], self._sum / max(len(self._values), 1)
-        return Spread(values, round(self._sum, 4), round(mean, 4), largest, task)
+        values, mean = [value for value, _ in self._largest], self.sum / max(len(self._values), 1)
+        return Spread(values, round(self.sum, 4), round(mean, 4), largest, task)
 
 
 class Running(Struct, gc=False):
@@ -156,7 +156,7 @@ class PhaseStats:
         if start is None or now - start < MEASURED_SECONDS or not (measured and slots):
             return None
         rest, waiting = max(self.size - self._handled - under_way, 0), self.total - len(self.finished) - len(leaders)
-        usual = (self.task_seconds.spread().sum + sum(now - run.attempt.start for run, _ in leaders)) / measured
+        usual = (self.task_seconds.sum + sum(run.reported - run.attempt.start for run, _ in leaders)) / measured
         tasks = []
         for run, work in leaders:
             age, fraction = run.reported - run.attempt.start, run.attempt.fraction
@@ -166,8 +166,9 @@ class PhaseStats:
         begun = sum(left for left, _, _ in tasks)
         scale = rest / begun if begun and (waiting <= 0 or begun > rest) else 1
         ends = sorted([max(left * scale * pace - still, 0) for left, pace, still in tasks] + [0] * (slots - len(tasks)))
-        # Slots also stand idle between tasks, so the phase's pace counts all of their time.
+        # The phase's pace counts the slots' idle time too, but not work that is yet to be reported.
         offered = sum(host.slots * max((host.lost or now) - max(host.joined, start), 0) for host in hosts)
+        offered -= sum(still for _, _, still in tasks)
         for _ in range(turns := min(waiting, 20 * slots)):
             heapreplace(ends, ends[0] + (rest - begun * scale) * offered / measured / turns)
         stuck = any(still > max(*ends, 2 * MEASURED_SECONDS) for _, _, still in tasks)

@@ -28,7 +28,7 @@ def _address(status: int | str) -> tuple[str, int]:
 
 
 def _hang_up(clients: list[socket.socket]) -> None:
-    """Wake the threads that serve them, which then close them."""
+    """Their threads then close them."""
     for client in clients:
         with suppress(OSError):
             client.shutdown(socket.SHUT_RDWR)

@@ -66,7 +66,7 @@ class RunStats:
 
     @event
     def _start_round(self, number: int, name: str, outline: Outline) -> None:
-        """It takes the place of any round that has not finished."""
+        """It replaces any round that has not finished."""
         self._stop_attempts()
         self._round = RoundStats(number, clip(name, NAME_TEXT), self._now, self._meter, outline)
 
@@ -197,7 +197,7 @@ class RunStats:
 
     @event
     def shuffled(self, nbytes: int) -> None:
-        """So many more bytes of map output have been fetched for reducers."""
+        """So many more bytes have been fetched for reducers."""
         self._round.fetched(nbytes, self._now)
 
     def _take_findings(self, kind: Kind, index: int, result: Done | Failed) -> None:
