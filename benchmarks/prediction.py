@@ -6,7 +6,10 @@
 
 The others are jobs of steady pace, whose `/status.json` is read ten times a second. Each phase that is a fifth of the
 run has its fraction set against the share of its time that had passed. From a fifth of the run on, its time left is set
-against its real end, but for its last second. `gz` counts the words of one gzip file; `sort` sorts 16 times `--size`.
+against its real end, but for its last second. `gz` counts the words of one gzip file.
+
+`sort` sorts short lines, 4 times `--size`, and is bound by the processor. `sort-records` sorts 100-byte records, 16
+times `--size`, and is only as steady as the machine's writes.
 """
 
 import gzip
@@ -19,13 +22,14 @@ import time
 from contextlib import closing, suppress
 from http.client import HTTPConnection, HTTPException
 from pathlib import Path
+from random import Random
 
 import inputs
 from measuring import FASTMR, argument_parser, measure, remove, show_size, table, workspace
 
 JOBS = Path(__file__).with_name("python_jobs.py")
 CHECKED = ["wordcount", "index"]
-STEADY = ["slow-mapper", "slow-reducer", "gz", "sort"]
+STEADY = ["slow-mapper", "slow-reducer", "gz", "sort", "sort-records"]
 SLOW_JOBS = """
 import time, fastmr
 
@@ -59,6 +63,10 @@ def compare(name, text, size, args):
 def steady_job(name, folder, args):
     """Make the job's input, and return the command's arguments."""
     if name == "sort":
+        with open(folder / "short.txt", "w") as file:
+            file.writelines(Random(seed).randbytes(args.size // 60).hex("\n", 7) + "\n" for seed in range(112))
+        return ["sort", folder / "short.txt"]
+    if name == "sort-records":
         return ["sort", inputs.records(folder / "records", 16 * args.size)]
     if name == "gz":
         with gzip.open(folder / "text.gz", "wb", 1) as packed:
@@ -107,7 +115,7 @@ def follow(name, folder, args):
     given = f"{len(errors)} of {len(lefts)}"
     within = f"{sum(abs(error) <= 0.3 for error in errors)}"
     spread = f"{errors[0]:+.0%} to {errors[-1]:+.0%}" if errors else "too short"
-    return [name, f"{statistics.median(seconds):.1f}", f"{max(fractions):.2f}", given, within, spread]
+    return [name, f"{statistics.median(seconds):.1f}", f"{max(fractions, default=0):.2f}", given, within, spread]
 
 
 def main():

@@ -64,8 +64,9 @@ def advise(round: Round, detail: RoundDetail, outline: Outline, hosts: list[Host
     found += [Advice(option, f"{what} {cure}")] if option else []
     busiest = max(detail.phases.values(), key=lambda phase: phase.task_seconds.sum).task_seconds
     if longest in ("user", "sort") and busiest.sum > 1.5 * slots * busiest.largest:
-        found.append(Advice("workers", f"{what} More slots (--workers, --hosts) would divide it."))
-    return [advice for advice in found if advice.option not in outline.futile]
+        cure = "More slots (--workers, --hosts) would share"
+        found.append(Advice("workers", f"{cure} {duration(busiest.sum)} of tasks."))
+    return [each for each in found if each.option not in outline.futile]
 
 
 def _on_tasks(round: Round, detail: RoundDetail, outline: Outline, slots: int) -> Iterator[Advice]:

@@ -38,7 +38,7 @@ def clip(text: str, limit: int) -> str:
 
 
 def printable(text: str) -> str:
-    """`text` with all that a terminal would obey written as escapes, but for tabs and line feeds."""
+    """Escapes all that a terminal would obey, but for tabs and line feeds."""
     return text.translate(_ESCAPES)
 
 
