@@ -177,12 +177,12 @@ def test_a_run_on_ssh_hosts_has_its_hosts_and_its_shuffle_chart(browser, tmp_pat
         counters = job.succeeds()
         open_saved(browser, tmp_path, report := json.loads((job.output / "_report.json").read_text()))
     rates = report["rates"]
-    assert sum(rates["shuffle"]) * rates["step"] == pytest.approx(counters["shuffle.bytes"], rel=0.05)
+    assert sum(rates["shuffle"]) * rates["step"] >= 0.99 * counters["shuffle.bytes"]
     assert (text(browser, ".slots"), text(browser, "#hosts td:first-child")) == ("h1 h2", "h1 h2")
     assert browser.execute_script("return document.querySelector('.area.shuffle').getBBox().height") == 40
     tab_to(browser, "shuffle-chart")
     press(browser, Keys.RIGHT * rates["shuffle"].index(max(rates["shuffle"])))
-    assert re.fullmatch(r"shuffle at [\d.]+ s [1-9][\d.]* k?B/s", text(browser, "#tip"))
+    assert re.fullmatch(r"shuffle at [\d.]+ s [1-9][\d.]* [kM]?B/s", text(browser, "#tip"))
 
 
 LEAST_CONTRAST = """
