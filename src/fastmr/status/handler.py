@@ -1,4 +1,4 @@
-"""Answers one HTTP request for the status page. Everything is read-only, and no path reaches the file system.
+"""Answers one HTTP request for the status page. All is read-only, and no path reaches the file system.
 
 A request must name this server in its `Host` header. Otherwise any web site could read the page, by pointing a name
 of its own at this address.

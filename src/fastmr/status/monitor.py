@@ -16,7 +16,7 @@ from msgspec.structs import replace
 from fastmr.spec import Done, Failed, Kind, Progress
 from fastmr.status import log
 from fastmr.status.report import Outcome, Outline, Round
-from fastmr.status.stats import RunStats, event, state_after
+from fastmr.status.stats import Ending, RunStats, event, state_after
 from fastmr.status.wording import count, duration, size
 
 if TYPE_CHECKING:
@@ -138,14 +138,7 @@ class Monitor(RunStats):
             (log.warning if entry.seconds >= WARN_SECONDS else log.info)("%s", entry.warnings[0])
 
     def attempt_ended(
-        self,
-        kind: Kind,
-        index: int,
-        attempt: int,
-        outcome: Outcome,
-        result: Done | Failed | None,
-        *printed: str,
-        age: float = 0.0,
+        self, kind: Kind, index: int, attempt: int, outcome: Outcome, result: Ending, *printed: str, age: float = 0.0
     ) -> None:
         """`printed` is stdout and stderr, if they have come. It ended `age` seconds ago."""
         if (ended := self._end_attempt(kind, index, attempt, outcome, result, *printed, age=age)) is None:

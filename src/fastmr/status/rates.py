@@ -1,4 +1,4 @@
-"""Bytes over time, for the charts of input, shuffle and output.
+"""Bytes over time, for the rate charts.
 
 A series adds up to the bytes it was given. Memory is constant: when the run outgrows the intervals, they double.
 """

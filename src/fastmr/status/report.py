@@ -153,7 +153,6 @@ class HostEntry(Struct):
     done: int = 0
     failed: int = 0
     redone: int = 0
-    """Finished tasks whose output was lost here."""
     interrupted: list[str] = []
 
 

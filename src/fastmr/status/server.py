@@ -1,4 +1,4 @@
-"""Listens for browsers on the status port, and hands out snapshots of the run.
+"""Hands out snapshots of the run on the status port.
 
 A client gets a thread of its own, and only ever bytes that are already encoded, so a stuck one holds up nothing but
 itself. However many ask, snapshots take at most a hundredth of the time. HTTP is not imported until someone calls.
@@ -63,7 +63,6 @@ class StatusServer:
         self._server.start()
 
     def get(self, name: str, number: int = 0) -> bytes | None:
-        """`status` or `view`, or one of the `rounds` or `attempts`."""
         if number:
             return self._content(name, number)
         with self._cache_lock:

@@ -30,6 +30,7 @@ MOST_ROUNDS = 1000
 """In the live report, which has the latest."""
 MOST_SKIPPED, MOST_RUNNING, NAME_TEXT = 100, 50, 200
 
+Ending = Done | Failed | None
 _Method = TypeVar("_Method", bound=Callable[..., Any])
 _id = attrgetter("id")
 
@@ -139,14 +140,7 @@ class RunStats:
 
     @event
     def _end_attempt(
-        self,
-        kind: Kind,
-        index: int,
-        number: int,
-        outcome: Outcome,
-        result: Done | Failed | None,
-        *printed: str,
-        age: float = 0.0,
+        self, kind: Kind, index: int, number: int, outcome: Outcome, result: Ending, *printed: str, age: float = 0.0
     ) -> AttemptEntry | None:
         stats = self._round.tasks[kind]
         before = stats.counted(index)

@@ -8,7 +8,6 @@ from fastmr.status.wording import clip, one_line, printable
 
 
 def story(view: View, *, full: bool = False) -> str:
-    """`full` shortens no list and no log."""
     rounds, *others = view.sections
     rounds.notes = ["--round N opens another."] * (len(view.rounds) < len(rounds.rows))
     told = [] if full else [view.error or ""]

@@ -33,11 +33,10 @@ class Timeline:
             self._condense(span.end)
 
     def free_since(self, host: str, slot: int) -> float:
-        spans = self._lanes.get((host, slot))
-        return spans[-1].end if spans else 0.0
+        return spans[-1].end if (spans := self._lanes.get((host, slot))) else 0.0
 
     def mark_redone(self, host: str, slot: int, kind: Kind, start: float) -> None:
-        """Note that the output of the attempt that began then has been lost."""
+        """The output of the attempt that began then is lost."""
         spans = self._lanes[host, slot]
         for position in reversed(range(bisect_right(spans, start, key=_start))):
             span = spans[position]

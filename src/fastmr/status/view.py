@@ -76,7 +76,7 @@ class View(Struct, kw_only=True):
 
 
 def view(report: Report, opened: Iterable[Round]) -> View:
-    """`opened` are the rounds to describe in full."""
+    """`opened` are the rounds to describe."""
     losses = [host.lost for host in report.hosts if host.lost is not None]
     slots = [host.slots for host in report.hosts if host.lost is None]
     facts = [f"{count(sum(slots), 'slot')} on {count(len(slots), 'host')}"]

@@ -1,4 +1,4 @@
-"""Puts the status page together: one file with its styles, its script and a `View` inside.
+"""The status page: one file with its styles, its script and a `View` inside.
 
 The view reaches the page as JSON in which no `<` is left, and the script writes it only as text. The page's policy
 lets just that one script run and nothing be loaded, so even a slip in it could not run a user's text.

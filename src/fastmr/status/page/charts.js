@@ -1,5 +1,4 @@
-// The rates, the timeline of attempts and the partitions. All shapes of one look are a single path, so the number of
-// elements does not grow with the job.
+// The charts. All shapes of one look are a single path, so the number of elements does not grow with the job.
 
 const LOOKS = {
   sample: "Sample", map: "Map", reduce: "Reduce", retry: "Retry", backup: "Backup", killed: "Stopped",
