@@ -62,7 +62,7 @@ class Pickler(pickle.Pickler):
         if kind is cached_property:
             return kind, (thing.func,), {"attrname": thing.attrname}
         if kind is partialmethod:
-            return partial(kind, **thing.keywords), (thing.func, *thing.args)
+            return partial(partialmethod, **thing.keywords), (thing.func, *thing.args)
         if kind is Meta:
             return partial(Meta, **recipes.constraints(thing)), ()
         if kind is typing.ForwardRef:
