@@ -51,7 +51,13 @@ def test_random_keys_are_neither_lost_nor_doubled_when_their_map_reruns(cluster,
 
 @pytest.mark.parametrize("harm", ["delete", "flip", "truncate"])
 def test_damaged_map_output_under_a_live_agent_is_made_again(cluster, job, harm):
-    job.stop_at_reduce(reducers=40)
+    job.set("hold-map", "hold-map@h1", "hold-reduce")
+    job.start(reducers=40)
+    job.map_on("h1", "h2")
+    # One of h2's maps may be given to h2 again, and wait there behind the reducer that is held.
+    job.wait(lambda: len(job.attempts("map", "h2")) > 2, "several maps on h2")
+    job.clear("hold-map@h1")
+    job.reach("reduce", "h1", "h2")
     for path in map_files(cluster.hosts[1]):
         content = path.read_bytes()
         if harm == "delete":
