@@ -152,7 +152,7 @@ class Skipped(Struct, omit_defaults=True):
     key: str | None = None
     """Of a record that is a pair, and so has no offset: its repr, shortened."""
     round: int = 0
-    """In a run of several rounds."""
+    """Of a record with no offset, in a run of several rounds."""
 
     @property
     def place(self) -> str:

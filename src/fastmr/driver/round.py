@@ -185,8 +185,10 @@ class DriverRound:
         )
 
     def number_skipped(self, result: Done | Failed) -> None:
+        """A record of a file has its offset, whichever round reads it. Any other is found by its round."""
         for record in result.skipped if self._record.kept else ():
-            record.round = self.number
+            if record.offset is None:
+                record.round = self.number
 
     def measure(self, ended: ev.Ended) -> None:
         """Add the sizes of the files that the attempt says it has staged."""
