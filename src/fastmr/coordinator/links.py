@@ -26,6 +26,8 @@ class LinkRates:
 
     def slow_host(self, hosts: Collection[HostWork]) -> tuple[HostWork, float] | None:
         """One whose links in one direction are all far slower than the best elsewhere, with its best rate."""
+        if all(seconds < MIN_SECONDS for _, seconds in self._links.values()):
+            return None
         ids = {host.id for host in hosts}
         links = {ends: link for ends, link in self._links.items() if ids.issuperset(ends) and link[0] and link[1]}
         rates = {ends: size / seconds for ends, (size, seconds) in links.items()}
